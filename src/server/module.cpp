@@ -1,0 +1,5 @@
+#include "server/postgres.h"
+
+extern "C" {
+PG_MODULE_MAGIC;
+}
