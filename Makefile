@@ -4,6 +4,7 @@ PG_CONFIG ?= pg_config
 
 # The source tree, which is not the current directory in an out-of-tree build.
 ROOT := $(patsubst %/,%,$(dir $(firstword $(MAKEFILE_LIST))))
+VPATH := $(filter-out .,$(ROOT))
 in_tree = $(sort $(patsubst $(ROOT)/%,%,$(wildcard $(ROOT)/$(1))))
 
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(ROOT)/$(EXTENSION).control)

@@ -1,0 +1,59 @@
+// A call's arguments, with one shape for the single and the batch form of each function.
+#pragma once
+
+#include "server/memory.h"
+#include "server/scopes.h"
+
+namespace advisory_ingest {
+
+// Where a value came from, for messages.
+struct Position {
+    const char *argument;
+    std::optional<size_t> index; // from 0; none for a single value
+
+    const char *describe() const;
+    [[noreturn]] void raise_null() const;
+};
+
+struct Argument {
+    const char *name;
+    Oid type; // of one value
+    std::span<Datum> values;
+    std::span<bool> nulls;
+    bool is_batch;
+    bool is_row = type_is_rowtype(type);
+
+    static Argument single(FunctionCallInfo fcinfo, int number, const char *name);
+    // Takes an array, or a text that holds an array literal.
+    static Argument batch(FunctionCallInfo fcinfo, int number, const char *name);
+    static Argument of_array(Datum array, const char *name);
+
+    size_t size() const { return values.size(); }
+    NullableDatum operator[](size_t index) const { return {values[index], nulls[index]}; }
+    Position position(size_t index) const {
+        return {name, is_batch ? std::optional(index) : std::nullopt};
+    }
+    void require_same_size(const Argument &other) const;
+
+    // Calls visit(index) for each value from first on. Errors name the value's position.
+    template <typename Visit>
+    void for_each(Visit visit, size_t first = 0) const {
+        size_t index = first;
+        with_error_context([&] { errcontext("reading %s", position(index).describe()); },
+                           [&] {
+                               for (; index < size(); index++) {
+                                   CHECK_FOR_INTERRUPTS();
+                                   visit(index);
+                               }
+                           });
+    }
+};
+
+// The argument, which must not be null.
+Datum required_argument(FunctionCallInfo fcinfo, int number, const char *name);
+const char *required_string(FunctionCallInfo fcinfo, int number, const char *name);
+
+// A boolean[] of the answers; nulls is empty if there are none.
+Datum boolean_array(std::span<const bool> answers, std::span<const bool> nulls = {});
+
+} // namespace advisory_ingest

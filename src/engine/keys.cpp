@@ -1,0 +1,111 @@
+#include "engine/keys.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+uint64 hash_of(std::string_view bytes, uint64 seed) {
+    return hash_bytes_extended(reinterpret_cast<const unsigned char *>(bytes.data()),
+                               static_cast<int>(bytes.size()), seed);
+}
+
+uint64 hash_of(uint64 number, uint64 seed) {
+    return hash_of({reinterpret_cast<const char *>(&number), sizeof number}, seed);
+}
+
+// B-tree deduplication asks the same question of an operator class.
+bool equality_is_bytewise(const TypeCacheEntry &type, Oid collation) {
+    // Its class says yes, although trailing blanks do not count.
+    if (type.btree_opintype == BPCHAROID)
+        return false;
+    const Oid equal_image = get_opfamily_proc(type.btree_opf, type.btree_opintype,
+                                              type.btree_opintype, BTEQUALIMAGE_PROC);
+    return OidIsValid(equal_image) &&
+           DatumGetBool(
+               OidFunctionCall1Coll(equal_image, collation, ObjectIdGetDatum(type.btree_opintype)));
+}
+
+FmgrInfo *look_up_function(Oid function) {
+    auto *info = create<FmgrInfo>();
+    fmgr_info(function, info);
+    return info;
+}
+
+// The functions that report a version return null where there is none.
+uint64 hash_of_version(PGFunction report_version, Oid object, uint64 seed) {
+    LOCAL_FCINFO(call, 1);
+    InitFunctionCallInfoData(*call, nullptr, 1, InvalidOid, nullptr, nullptr);
+    call->args[0] = {ObjectIdGetDatum(object), false};
+    const Datum version = report_version(call);
+    return call->isnull ? seed : hash_of(TextDatumGetCString(version), seed);
+}
+
+} // namespace
+
+KeyColumn KeyColumn::of(Oid type, Oid collation) {
+    const TypeCacheEntry &entry = *lookup_type_cache(
+        getBaseType(type), TYPECACHE_EQ_OPR | TYPECACHE_BTREE_OPFAMILY | TYPECACHE_HASH_PROC |
+                               TYPECACHE_HASH_EXTENDED_PROC);
+    KeyColumn column{};
+    column.type = type;
+    column.collation = collation;
+    column.length = entry.typlen;
+    column.by_value = entry.typbyval;
+    column.alignment = entry.typalign;
+    column.bytewise = equality_is_bytewise(entry, collation);
+    if (column.bytewise)
+        return column;
+
+    if (!OidIsValid(entry.eq_opr) || !OidIsValid(entry.hash_proc))
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+                errmsg("type %s cannot be used in a key", format_type_be(type)),
+                errdetail("A key's type needs an equality operator and a hash function."));
+    column.equal_function = look_up_function(get_opcode(entry.eq_opr));
+    column.hash_takes_seed = OidIsValid(entry.hash_extended_proc);
+    column.hash_function =
+        look_up_function(column.hash_takes_seed ? entry.hash_extended_proc : entry.hash_proc);
+    return column;
+}
+
+// Bytes are preferred because some built-in hashes are weak: all bigints whose halves are equal
+// collide, whatever the seed.
+uint64 KeyColumn::hash(Datum value, uint64 seed) const {
+    if (bytewise)
+        return hash_of(bytes(value), seed);
+    const uint64 own_hash =
+        hash_takes_seed ? DatumGetUInt64(FunctionCall2Coll(hash_function, collation, value,
+                                                           UInt64GetDatum(seed)))
+                        : DatumGetUInt32(FunctionCall1Coll(hash_function, collation, value));
+    return hash_of(own_hash, seed);
+}
+
+uint64 KeyShape::hashing_version() const {
+    uint64 version = PG_MAJORVERSION_NUM;
+    for (const KeyColumn &column : columns) {
+        version = hash_of(column.collation, hash_of(column.type, version));
+        if (column.bytewise)
+            continue;
+        // citext folds case by the database's locale, whatever the column's collation.
+        version = hash_of_version(pg_database_collation_actual_version, MyDatabaseId, version);
+        if (OidIsValid(column.collation))
+            version = hash_of_version(pg_collation_actual_version, column.collation, version);
+    }
+    return version;
+}
+
+const char *KeyShape::describe(Key key) const {
+    StringInfoData text;
+    initStringInfo(&text);
+    for (size_t i = 0; i < width(); i++)
+        appendStringInfo(&text, "%s%s", i > 0 ? ", " : "", value_as_text(key[i], columns[i].type));
+    return width() > 1 ? psprintf("(%s)", text.data) : text.data;
+}
+
+char *value_as_text(Datum value, Oid type) {
+    Oid output = InvalidOid;
+    bool is_varlena = false;
+    getTypeOutputInfo(type, &output, &is_varlena);
+    return OidOutputFunctionCall(output, value);
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,87 @@
+#include "engine/locks.h"
+
+#include "server/memory.h"
+
+namespace advisory_ingest {
+
+LOCKTAG LockId::tag() const {
+    LOCKTAG tag;
+    SET_LOCKTAG_ADVISORY(tag, database, object, slot, static_cast<uint16>(kind));
+    return tag;
+}
+
+namespace locks {
+
+namespace {
+
+// The running total of kept locks, noted once for each subtransaction that added to it.
+struct Kept {
+    SubTransactionId subtransaction;
+    int total;
+    Kept *earlier;
+};
+
+Kept *kept = nullptr; // lives in TopTransactionContext
+
+int kept_total() {
+    return kept != nullptr ? kept->total : 0;
+}
+
+void watch_transactions() {
+    static bool watching = false;
+    if (std::exchange(watching, true))
+        return;
+    RegisterXactCallback(
+        [](XactEvent event, void *) {
+            if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE)
+                kept = nullptr;
+        },
+        nullptr);
+    RegisterSubXactCallback(
+        [](SubXactEvent event, SubTransactionId ending, SubTransactionId, void *) {
+            // A subtransaction's children have greater ids.
+            while (event == SUBXACT_EVENT_ABORT_SUB && kept != nullptr &&
+                   kept->subtransaction >= ending)
+                pfree(std::exchange(kept, kept->earlier));
+        },
+        nullptr);
+}
+
+} // namespace
+
+LockAcquireResult acquire(const LockId &lock, LOCKMODE mode) {
+    const LOCKTAG tag = lock.tag();
+    return LockAcquire(&tag, mode, false, false);
+}
+
+LockAcquireResult try_acquire(const LockId &lock, LOCKMODE mode) {
+    const LOCKTAG tag = lock.tag();
+    return LockAcquire(&tag, mode, false, true);
+}
+
+void release(const LockId &lock, LOCKMODE mode) {
+    const LOCKTAG tag = lock.tag();
+    LockRelease(&tag, mode, false);
+}
+
+std::span<LockId> in_order(std::span<LockId> locks) {
+    std::ranges::sort(locks);
+    return locks.first(locks.size() - std::ranges::unique(locks).size());
+}
+
+int headroom() {
+    return std::max(1, max_locks_per_xact / 2 - kept_total());
+}
+
+void count_kept(int count) {
+    watch_transactions();
+    const SubTransactionId current = GetCurrentSubTransactionId();
+    if (kept == nullptr || kept->subtransaction < current)
+        kept = in_context(TopTransactionContext,
+                          [&] { return create<Kept>(current, kept_total(), kept); });
+    kept->total += count;
+}
+
+} // namespace locks
+
+} // namespace advisory_ingest

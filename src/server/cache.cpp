@@ -1,0 +1,107 @@
+#include "server/cache.h"
+
+namespace advisory_ingest {
+
+void Dependencies::add(Oid relation, LOCKMODE mode) {
+    // Locking first lets in the changes that precede this build without making it stale.
+    if (mode != NoLock)
+        LockRelationOid(relation, mode);
+    relations_.push_back({relation, mode});
+}
+
+bool Dependencies::lock_and_check() const {
+    for (const Dependency &dependency : relations_)
+        if (dependency.mode != NoLock && !stale_)
+            LockRelationOid(dependency.relation, dependency.mode);
+    return !stale_;
+}
+
+void Dependencies::invalidate(Oid relation) {
+    stale_ = stale_ || !OidIsValid(relation) ||
+             std::ranges::find(relations_, relation, &Dependency::relation) != relations_.end();
+}
+
+namespace {
+
+struct Key {
+    const void *type;
+    std::array<char, NAMEDATALEN> name;
+};
+
+struct Slot {
+    Key key;
+    MemoryContext context;
+    Dependencies *dependencies; // lives in context
+    void *object;               // null while it is being built
+};
+
+HTAB *slots = nullptr;
+
+// Only marks: an invalidation can arrive while the object is in use.
+void invalidate(Oid relation) {
+    HASH_SEQ_STATUS scan;
+    hash_seq_init(&scan, slots);
+    while (auto *slot = static_cast<Slot *>(hash_seq_search(&scan)))
+        if (slot->dependencies != nullptr)
+            slot->dependencies->invalidate(relation);
+}
+
+void create_slots() {
+    HASHCTL control{};
+    control.keysize = sizeof(Key);
+    control.entrysize = sizeof(Slot);
+    slots = hash_create("advisory_ingest cache", 16, &control, HASH_ELEM | HASH_BLOBS);
+    CacheRegisterRelcacheCallback([](Datum, Oid relation) { invalidate(relation); }, 0);
+    CacheRegisterSyscacheCallback(
+        NAMESPACEOID, [](Datum, int, uint32) { invalidate(InvalidOid); }, 0);
+}
+
+void retire(Slot &slot) {
+    if (slot.context != nullptr)
+        MemoryContextSetParent(slot.context, TopTransactionContext);
+    slot = {slot.key, nullptr, nullptr, nullptr};
+}
+
+void rebuild(Slot &slot, detail::BuildFunction build, void *builder) {
+    retire(slot);
+    slot.context =
+        AllocSetContextCreate(CacheMemoryContext, "advisory_ingest object", ALLOCSET_SMALL_SIZES);
+    PG_TRY();
+    {
+        slot.object = in_context(slot.context, [&] {
+            slot.dependencies = create<Dependencies>();
+            return build(builder, *slot.dependencies);
+        });
+    }
+    PG_CATCH();
+    {
+        retire(slot);
+        hash_search(slots, &slot.key, HASH_REMOVE, nullptr);
+        PG_RE_THROW();
+    }
+    PG_END_TRY();
+}
+
+} // namespace
+
+void *detail::cached(const void *type, std::string_view key, BuildFunction build, void *builder) {
+    if (slots == nullptr)
+        create_slots();
+    Key wanted{type, {}};
+    key.copy(wanted.name.data(), wanted.name.size());
+
+    bool found = false;
+    auto &slot = *static_cast<Slot *>(hash_search(slots, &wanted, HASH_ENTER, &found));
+    if (!found)
+        slot = {wanted, nullptr, nullptr, nullptr};
+    else if (slot.object == nullptr)
+        elog(ERROR, "advisory_ingest was called while it was loading the same object");
+    else if (slot.dependencies->lock_and_check())
+        return slot.object;
+
+    // The build holds its locks, so a change that arrives meanwhile can wait for the next call.
+    rebuild(slot, build, builder);
+    return slot.object;
+}
+
+} // namespace advisory_ingest

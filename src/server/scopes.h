@@ -1,0 +1,67 @@
+// Scopes that the server unwinds by itself on an error, in place of destructors.
+#pragma once
+
+#include "server/postgres.h"
+
+namespace advisory_ingest {
+
+// Runs body; messages raised meanwhile get the line that describe() gives to errcontext().
+template <typename Describe, typename Body>
+void with_error_context(Describe describe, Body body) {
+    ErrorContextCallback frame{error_context_stack,
+                               [](void *argument) { (*static_cast<Describe *>(argument))(); },
+                               &describe};
+    error_context_stack = &frame;
+    body();
+    error_context_stack = frame.previous;
+}
+
+// Runs body with the rights of role, which lends them without trusting the caller's session.
+template <typename Body>
+void as_role(Oid role, Body body) {
+    Oid caller = InvalidOid;
+    int flags = 0;
+    GetUserIdAndSecContext(&caller, &flags);
+    SetUserIdAndSecContext(role,
+                           flags | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+    const int settings_level = NewGUCNestLevel();
+    body();
+    AtEOXact_GUC(false, settings_level);
+    SetUserIdAndSecContext(caller, flags);
+}
+
+// Runs body in a subtransaction, which is kept if body returns true and undone otherwise. An error
+// whose SQLSTATE passes is_expected is returned; any other is raised again. What body allocates
+// stays in the caller's context.
+template <typename IsExpected, typename Body>
+ErrorData *in_subtransaction(IsExpected is_expected, Body body) {
+    MemoryContext context = CurrentMemoryContext;
+    ResourceOwner owner = CurrentResourceOwner;
+    ErrorData *volatile error = nullptr;
+
+    BeginInternalSubTransaction(nullptr);
+    MemoryContextSwitchTo(context);
+    PG_TRY();
+    {
+        if (body())
+            ReleaseCurrentSubTransaction();
+        else
+            RollbackAndReleaseCurrentSubTransaction();
+    }
+    PG_CATCH();
+    {
+        MemoryContextSwitchTo(context);
+        error = CopyErrorData();
+        FlushErrorState();
+        RollbackAndReleaseCurrentSubTransaction();
+    }
+    PG_END_TRY();
+    MemoryContextSwitchTo(context);
+    CurrentResourceOwner = owner;
+
+    if (error != nullptr && !is_expected(error->sqlerrcode))
+        ReThrowError(error);
+    return error;
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,64 @@
+#include "server/statement.h"
+
+namespace advisory_ingest {
+
+Statement *Statement::make(const char *sql, std::span<const Oid> parameter_types) {
+    auto *statement = create<Statement>();
+    statement->sql_ = pstrdup(sql);
+    statement->parameter_types_ = copy_of(parameter_types);
+    statement->free_plan_.arg = statement;
+    statement->free_plan_.func = [](void *self) {
+        if (SPIPlanPtr plan = static_cast<Statement *>(self)->plan_)
+            SPI_freeplan(plan);
+    };
+    MemoryContextRegisterResetCallback(CurrentMemoryContext, &statement->free_plan_);
+    return statement;
+}
+
+void Statement::prepare() {
+    SPIPlanPtr plan = SPI_prepare_cursor(sql_, static_cast<int>(parameter_types_.size()),
+                                         parameter_types_.data(), CURSOR_OPT_GENERIC_PLAN);
+    if (plan == nullptr || SPI_keepplan(plan) != 0)
+        elog(ERROR, "could not prepare \"%s\": %s", sql_, SPI_result_code_string(SPI_result));
+    plan_ = plan;
+}
+
+uint64 Statement::run(std::span<const Datum> values, const Options &options) {
+    Assert(values.size() == parameter_types_.size());
+    // Every SPI call leaves SPI's own context current.
+    MemoryContext context = CurrentMemoryContext;
+    std::span<char> null_marks;
+    if (!options.nulls.empty()) {
+        null_marks = allocate<char>(options.nulls.size());
+        std::ranges::transform(options.nulls, null_marks.begin(),
+                               [](bool is_null) { return is_null ? 'n' : ' '; });
+    }
+    if (plan_ == nullptr)
+        prepare();
+
+    const int status =
+        SPI_execute_snapshot(plan_, const_cast<Datum *>(values.data()), null_marks.data(),
+                             options.snapshot, InvalidSnapshot, options.read_only, true, 0);
+    if (status < 0)
+        elog(ERROR, "could not run \"%s\": %s", sql_, SPI_result_code_string(status));
+    MemoryContextSwitchTo(context);
+    return SPI_processed;
+}
+
+std::optional<Datum> result_field(uint64 row, int column) {
+    bool is_null = false;
+    const Datum value =
+        SPI_getbinval(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, column + 1, &is_null);
+    return is_null ? std::nullopt : std::optional(value);
+}
+
+const char *qualified_name(Oid relation) {
+    const char *name = get_rel_name(relation);
+    if (name == nullptr)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                errmsg("relation with OID %u does not exist", relation));
+    return quote_qualified_identifier(get_namespace_name_or_temp(get_rel_namespace(relation)),
+                                      name);
+}
+
+} // namespace advisory_ingest

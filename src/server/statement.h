@@ -1,0 +1,53 @@
+// SQL statements with kept SPI plans.
+#pragma once
+
+#include "server/memory.h"
+
+namespace advisory_ingest {
+
+// Runs body connected to SPI. What body allocates stays in the caller's context, while result
+// rows (SPI_tuptable) last only until it returns.
+template <typename Body>
+void with_spi(Body body) {
+    MemoryContext context = CurrentMemoryContext;
+    SPI_connect();
+    MemoryContextSwitchTo(context);
+    body();
+    SPI_finish();
+}
+
+// A statement that is planned at its first run and keeps its plan for as long as the memory context
+// in which it was made. Its text must not depend on search_path.
+class Statement {
+public:
+    struct Options {
+        std::span<const bool> nulls = {};    // empty if no value is null
+        Snapshot snapshot = InvalidSnapshot; // by default, that of a new command
+        bool read_only = false;              // by default, in the caller's snapshot
+    };
+
+    static Statement *make(const char *sql, std::span<const Oid> parameter_types);
+    static Statement *make(const char *sql, std::initializer_list<Oid> parameter_types) {
+        return make(sql, std::span(parameter_types));
+    }
+
+    // Needs with_spi. Returns the number of rows processed.
+    uint64 run(std::span<const Datum> values, const Options &options);
+    uint64 run(std::initializer_list<Datum> values) { return run(std::span(values), Options{}); }
+
+private:
+    void prepare();
+
+    const char *sql_ = nullptr;
+    std::span<Oid> parameter_types_;
+    SPIPlanPtr plan_ = nullptr;
+    MemoryContextCallback free_plan_{};
+};
+
+// A field of the last statement's result, counting both from 0; nothing if it is null.
+std::optional<Datum> result_field(uint64 row, int column);
+
+// The relation's name with its schema, quoted for use in a statement.
+const char *qualified_name(Oid relation);
+
+} // namespace advisory_ingest
