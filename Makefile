@@ -17,7 +17,7 @@ REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8
 ISOLATION = $(basename $(notdir $(call in_tree,test/isolation/specs/*.spec)))
 ISOLATION_OPTS = --load-extension=$(EXTENSION) --inputdir=$(ROOT)/test/isolation
 
-PG_CPPFLAGS = -I$(ROOT)/src -isystem $(includedir_server)
+PG_CPPFLAGS = -I$(ROOT)/src -isystem $(includedir_server) -idirafter $(ROOT)/scripts/include
 # Errors jump over C++ frames, and the library links no C++ runtime.
 override PG_CXXFLAGS += -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics \
 	-fvisibility=hidden -Wextra
@@ -33,6 +33,8 @@ PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 # Only the link step sees CFLAGS, and a server built by a newer compiler brings warnings unknown to ours.
 override CFLAGS := $(filter-out -W%,$(CFLAGS))
+# GCC 12 implements this flag for C alone.
+override CXXFLAGS := $(filter-out -fexcess-precision=standard,$(CXXFLAGS))
 endif
 
 $(OBJS): | object-directories
