@@ -10,6 +10,13 @@ LOCKTAG LockId::tag() const {
     return tag;
 }
 
+std::optional<LockId> LockId::of_tag(const LOCKTAG &tag) {
+    if (tag.locktag_type != LOCKTAG_ADVISORY)
+        return std::nullopt;
+    return LockId{LockKind{tag.locktag_field4}, tag.locktag_field2, tag.locktag_field3,
+                  tag.locktag_field1};
+}
+
 namespace locks {
 
 namespace {
@@ -64,13 +71,21 @@ void release(const LockId &lock, LOCKMODE mode) {
     LockRelease(&tag, mode, false);
 }
 
+bool is_held(const LockId &lock, LOCKMODE mode) {
+    return compat::lock_held_by_me(lock.tag(), mode);
+}
+
 std::span<LockId> in_order(std::span<LockId> locks) {
     std::ranges::sort(locks);
     return locks.first(locks.size() - std::ranges::unique(locks).size());
 }
 
+int spare() {
+    return max_locks_per_xact / 2 - kept_total();
+}
+
 int headroom() {
-    return std::max(1, max_locks_per_xact / 2 - kept_total());
+    return std::clamp(spare(), 1, max_locks_per_xact / 2);
 }
 
 void count_kept(int count) {

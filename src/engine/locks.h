@@ -6,16 +6,18 @@
 namespace advisory_ingest {
 
 // The tag's last field, which pg_locks shows as objsubid. SQL's own advisory locks use 1 and 2, and
-// other extensions the next few. The comments give the meaning of object and slot.
+// other extensions the next few. The comments give the meaning of object and slot. The view
+// advisory_ingest.lock_kinds has the same list.
 enum class LockKind : uint16 {
     ledger_bucket = 24001,  // the log; a range of hashes
     ledger_rebuild = 24002, // the log; 0
     waiting = 24003,        // the log or guarded table on whose behalf the holder waits; 0
     guard_key = 24004,      // the guard; a key's hash
     counter_shard = 24005,  // the counter's log; a shard number
-    user_key = 24006,       // a namespace's hash; a key's hash
-    user_namespace = 24007, // a namespace's hash; 0
+    user_key = 24006,       // the two halves of a hash of namespace and key
+    user_namespace = 24007, // the two halves of a namespace's hash
     permit = 24008,         // 0, in database 0; the permit's number
+    label = 24009,          // a piece of the name of what the holder waits for: see label.h
 };
 
 // No setting may influence a lock's name: all connections must arrive at the same one.
@@ -27,6 +29,15 @@ struct LockId {
 
     auto operator<=>(const LockId &) const = default;
     LOCKTAG tag() const;
+
+    // Object and slot as one number, which sorts as they do.
+    static LockId of_number(LockKind kind, uint64 number) {
+        return {kind, static_cast<uint32>(number >> 32), static_cast<uint32>(number)};
+    }
+    uint64 number() const { return uint64{object} << 32 | slot; }
+
+    // Nothing unless the tag is an advisory lock's.
+    static std::optional<LockId> of_tag(const LOCKTAG &tag);
 };
 
 // All locks belong to the current resource owner, and so end with the transaction or savepoint at
@@ -37,6 +48,7 @@ namespace locks {
 LockAcquireResult acquire(const LockId &lock, LOCKMODE mode = ExclusiveLock);
 LockAcquireResult try_acquire(const LockId &lock, LOCKMODE mode = ExclusiveLock);
 void release(const LockId &lock, LOCKMODE mode = ExclusiveLock);
+bool is_held(const LockId &lock, LOCKMODE mode = ExclusiveLock);
 
 // Sorts the locks into the one order in which everybody takes them, and drops repeats.
 std::span<LockId> in_order(std::span<LockId> locks);
@@ -48,7 +60,10 @@ std::span<LockId> in_order(std::span<LockId> locks);
 // leaves the other half for its tables.
 int headroom();
 // Counts against that half the locks that stay until the transaction or savepoint ends.
+// A permit (see budget.h) counts negatively.
 void count_kept(int count);
+// What is left of that half, and of any permits. Negative if it is overdrawn.
+int spare();
 
 } // namespace locks
 

@@ -28,6 +28,23 @@ inline bool owns_relation(Oid relation, Oid role) {
 #endif
 }
 
+inline bool lock_held_by_me(const LOCKTAG &tag, LOCKMODE mode) {
+#if PG_VERSION_NUM >= 170000
+    return LockHeldByMe(&tag, mode, false);
+#else
+    return LockHeldByMe(&tag, mode);
+#endif
+}
+
+// The columns whose change rules out a HOT update, offset by FirstLowInvalidHeapAttributeNumber.
+inline Bitmapset *hot_blocking_columns(Relation table) {
+#if PG_VERSION_NUM >= 160000
+    return RelationGetIndexAttrBitmap(table, INDEX_ATTR_BITMAP_HOT_BLOCKING);
+#else
+    return RelationGetIndexAttrBitmap(table, INDEX_ATTR_BITMAP_ALL);
+#endif
+}
+
 inline void vacuum_delay() {
 #if PG_VERSION_NUM >= 180000
     vacuum_delay_point(false);

@@ -33,6 +33,8 @@ extern "C" {
 #include <access/relscan.h>
 #include <access/table.h>
 #include <access/tableam.h>
+#include <access/twophase.h>
+#include <access/visibilitymap.h>
 #include <access/xact.h>
 #include <access/xloginsert.h>
 #include <catalog/index.h>
@@ -66,11 +68,13 @@ extern "C" {
 #include <pgstat.h>
 #include <rewrite/rewriteHandler.h>
 #include <storage/bufmgr.h>
+#include <storage/latch.h>
 #include <storage/lmgr.h>
 #include <storage/lock.h>
 #include <storage/proc.h>
 #include <storage/procarray.h>
 #include <storage/smgr.h>
+#include <tcop/pquery.h>
 #include <tcop/utility.h>
 #include <utils/acl.h>
 #include <utils/array.h>

@@ -1,0 +1,41 @@
+// The SQL functions for key locks.
+#include "key_lock/key_locks.h"
+#include "server/result.h"
+
+using namespace advisory_ingest;
+
+namespace {
+
+KeyNamespace namespace_argument(FunctionCallInfo fcinfo, int number) {
+    return KeyNamespace(required_string(fcinfo, number, "namespace"));
+}
+
+bool lock(FunctionCallInfo fcinfo, KeyNamespace::Waiting waiting) {
+    return namespace_argument(fcinfo, 1).lock(Argument::batch(fcinfo, 0, "keys"), waiting);
+}
+
+Datum as_in_pg_locks(FunctionCallInfo fcinfo, const LockId &lock) {
+    return single_row(fcinfo,
+                      {ObjectIdGetDatum(lock.database), ObjectIdGetDatum(lock.object),
+                       ObjectIdGetDatum(lock.slot), Int16GetDatum(static_cast<int16>(lock.kind))});
+}
+
+} // namespace
+
+SQL_FUNCTION(advisory_ingest_lock_keys) {
+    lock(fcinfo, KeyNamespace::Waiting::allowed);
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(advisory_ingest_try_lock_keys) {
+    PG_RETURN_BOOL(lock(fcinfo, KeyNamespace::Waiting::never));
+}
+
+SQL_FUNCTION(advisory_ingest_key_lock_id) {
+    return as_in_pg_locks(
+        fcinfo, namespace_argument(fcinfo, 1).lock_of(Argument::single(fcinfo, 0, "key")));
+}
+
+SQL_FUNCTION(advisory_ingest_namespace_lock_id) {
+    return as_in_pg_locks(fcinfo, namespace_argument(fcinfo, 0).own_lock());
+}
