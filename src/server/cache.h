@@ -15,6 +15,8 @@ public:
 
     // Takes those locks, and tells whether the object is still current under them.
     bool lock_and_check() const;
+    // For those who still hold the locks of an earlier use.
+    bool is_stale() const { return stale_; }
     void invalidate(Oid relation);
 
 private:

@@ -45,6 +45,27 @@ inline Bitmapset *hot_blocking_columns(Relation table) {
 #endif
 }
 
+inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys) {
+#if PG_VERSION_NUM >= 180000
+    return index_beginscan(table, index, snapshot, nullptr, keys, 0);
+#else
+    return index_beginscan(table, index, snapshot, keys, 0);
+#endif
+}
+
+// The first leaf that can hold the key, locked for reading; InvalidBuffer if the index is empty.
+inline Buffer find_btree_leaf(Relation index, BTScanInsert key) {
+    Buffer leaf = InvalidBuffer;
+#if PG_VERSION_NUM >= 170000
+    _bt_freestack(_bt_search(index, nullptr, key, &leaf, BT_READ));
+#elif PG_VERSION_NUM >= 160000
+    _bt_freestack(_bt_search(index, nullptr, key, &leaf, BT_READ, nullptr));
+#else
+    _bt_freestack(_bt_search(index, key, &leaf, BT_READ, nullptr));
+#endif
+    return leaf;
+}
+
 inline void vacuum_delay() {
 #if PG_VERSION_NUM >= 180000
     vacuum_delay_point(false);

@@ -31,6 +31,7 @@ extern "C" {
 #include <access/relation.h>
 #include <access/reloptions.h>
 #include <access/relscan.h>
+#include <access/sysattr.h>
 #include <access/table.h>
 #include <access/tableam.h>
 #include <access/twophase.h>
@@ -45,6 +46,7 @@ extern "C" {
 #include <catalog/pg_class.h>
 #include <catalog/pg_collation.h>
 #include <catalog/pg_inherits.h>
+#include <catalog/pg_trigger.h>
 #include <catalog/pg_type.h>
 #include <commands/defrem.h>
 #include <commands/event_trigger.h>
@@ -67,10 +69,12 @@ extern "C" {
 #include <parser/parse_collate.h>
 #include <pgstat.h>
 #include <rewrite/rewriteHandler.h>
+#include <rewrite/rewriteManip.h>
 #include <storage/bufmgr.h>
 #include <storage/latch.h>
 #include <storage/lmgr.h>
 #include <storage/lock.h>
+#include <storage/predicate.h>
 #include <storage/proc.h>
 #include <storage/procarray.h>
 #include <storage/smgr.h>
@@ -87,7 +91,9 @@ extern "C" {
 #include <utils/lsyscache.h>
 #include <utils/memutils.h>
 #include <utils/rel.h>
+#include <utils/resowner.h>
 #include <utils/rls.h>
+#include <utils/ruleutils.h>
 #include <utils/snapmgr.h>
 #include <utils/syscache.h>
 #include <utils/timestamp.h>
