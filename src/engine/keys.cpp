@@ -4,10 +4,7 @@ namespace advisory_ingest {
 
 namespace {
 
-uint64 hash_of(std::string_view bytes, uint64 seed) {
-    return hash_bytes_extended(reinterpret_cast<const unsigned char *>(bytes.data()),
-                               static_cast<int>(bytes.size()), seed);
-}
+using advisory_ingest::hash_of;
 
 uint64 hash_of(uint64 number, uint64 seed) {
     return hash_of({reinterpret_cast<const char *>(&number), sizeof number}, seed);

@@ -5,6 +5,11 @@
 
 namespace advisory_ingest {
 
+inline uint64 hash_of(std::string_view bytes, uint64 seed) {
+    return hash_bytes_extended(reinterpret_cast<const unsigned char *>(bytes.data()),
+                               static_cast<int>(bytes.size()), seed);
+}
+
 // One value per key column, none null or toasted.
 using Key = std::span<const Datum>;
 

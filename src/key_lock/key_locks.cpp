@@ -12,11 +12,6 @@ using budget::Need;
 using budget::Reservation;
 using Waiting = KeyNamespace::Waiting;
 
-uint64 hash_text(std::string_view text, uint64 seed) {
-    return hash_bytes_extended(reinterpret_cast<const unsigned char *>(text.data()),
-                               static_cast<int>(text.size()), seed);
-}
-
 LockId key_lock(uint64 hash) {
     return LockId::of_number(LockKind::user_key, hash);
 }
@@ -31,7 +26,7 @@ void hash_keys(const Argument &keys, uint64 seed, Visit visit) {
             Datum key = 0;
             reader.read(keys, index, {&key, 1});
             const char *text = DatumGetPointer(key);
-            visit(hash_text({VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text)}, seed));
+            visit(hash_of({VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text)}, seed));
         });
     });
     MemoryContextDelete(scratch);
@@ -151,7 +146,7 @@ private:
 
 } // namespace
 
-KeyNamespace::KeyNamespace(const char *name) : name_(name), hash_(hash_text(name, 0)) {}
+KeyNamespace::KeyNamespace(const char *name) : name_(name), hash_(hash_of(name, 0)) {}
 
 LockId KeyNamespace::lock_of(const Argument &key) const {
     LockId lock{};

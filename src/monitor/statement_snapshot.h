@@ -1,0 +1,27 @@
+// Sleeping in a query without holding back the removal of dead rows.
+//
+// While any snapshot is open, the row versions that it might see cannot be pruned. Ten seconds of
+// that make a hot row's chain of versions tens of thousands long, so a profiler that kept its
+// statement's snapshot would slow down the very load that it watches.
+//
+// A statement that reads no table makes no use of its snapshot, and at READ COMMITTED might as well
+// have been given it later. So there, and only there, the snapshot is given up and a new one is put
+// in its place afterwards.
+#pragma once
+
+#include "server/postgres.h"
+
+namespace advisory_ingest {
+
+class StatementSnapshot {
+public:
+    // For a function that returns a table. Does nothing unless it is safe.
+    static StatementSnapshot give_up(FunctionCallInfo fcinfo);
+    // Not needed after an error, which ends the statement.
+    void take_again() const;
+
+private:
+    QueryDesc *statement_ = nullptr;
+};
+
+} // namespace advisory_ingest

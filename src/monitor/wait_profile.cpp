@@ -1,0 +1,114 @@
+#include "monitor/wait_profile.h"
+
+#include "engine/keys.h"
+#include "monitor/query_shape.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+constexpr const char *activity_query = "SELECT wait_event, object, query, blocker_query, blocker"
+                                       " FROM advisory_ingest.busy_backends";
+
+// Microseconds on a clock that is never set back.
+int64 now() {
+    instr_time time;
+    INSTR_TIME_SET_CURRENT(time);
+    return static_cast<int64>(INSTR_TIME_GET_MICROSEC(time));
+}
+
+void sleep_until(int64 moment) {
+    // Looking up a name leaves a snapshot behind.
+    InvalidateCatalogSnapshot();
+    for (int64 left = moment - now(); left > 0; left = moment - now()) {
+        const int64 milliseconds = std::min<int64>((left + 999) / 1000, PG_INT32_MAX);
+        WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
+                  WAIT_EVENT_PG_SLEEP);
+        ResetLatch(MyLatch);
+        CHECK_FOR_INTERRUPTS();
+    }
+}
+
+const char *text_at(uint64 row, int column) {
+    const std::optional<Datum> field = result_field(row, column);
+    return field ? TextDatumGetCString(*field) : nullptr;
+}
+
+const char *shape_at(uint64 row, int column) {
+    const char *query = text_at(row, column);
+    return query != nullptr ? query_shape(query) : nullptr;
+}
+
+} // namespace
+
+WaitProfile::WaitProfile() : activity_(Statement::make(activity_query, {})) {
+    HASHCTL layout{};
+    layout.keysize = sizeof(Line::hash);
+    layout.entrysize = sizeof(Line);
+    layout.hcxt = context_;
+    lines_ = hash_create("wait profile", 64, &layout, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
+
+WaitProfile WaitProfile::record(int64 duration, int64 period) {
+    WaitProfile profile;
+    MemoryContext scratch = create_scratch_context();
+    const int64 start = now();
+    for (int64 elapsed = 0; elapsed < duration;) {
+        in_scratch(scratch, [&] { profile.look(); });
+        // A look that takes too long costs the next one its turn.
+        elapsed = std::min(((now() - start) / period + 1) * period, duration);
+        sleep_until(start + elapsed);
+    }
+    MemoryContextDelete(scratch);
+    return profile;
+}
+
+void WaitProfile::look() {
+    // Otherwise pg_stat_activity stands still until the transaction ends.
+    pgstat_clear_backend_activity_snapshot();
+    PushActiveSnapshot(GetTransactionSnapshot());
+    with_spi([&] {
+        const uint64 rows = activity_->run({});
+        for (uint64 row = 0; row < rows; row++)
+            count(row);
+    });
+    PopActiveSnapshot();
+    rounds_++;
+}
+
+void WaitProfile::count(uint64 row) {
+    Line seen{0, text_at(row, 0), text_at(row, 1), shape_at(row, 2), shape_at(row, 3), 0, {}, 0};
+    const std::array texts{&seen.event, &seen.object, &seen.query, &seen.blocker_query};
+    for (const char **text : texts)
+        seen.hash = hash_of(*text != nullptr ? *text : "", seen.hash);
+
+    bool found = false;
+    Line &line = *static_cast<Line *>(hash_search(lines_, &seen.hash, HASH_ENTER, &found));
+    if (!found) {
+        for (const char **text : texts)
+            if (*text != nullptr)
+                *text = MemoryContextStrdup(context_, *text);
+        line = seen;
+    }
+    line.samples++;
+    samples_++;
+
+    // Boyer and Moore's majority vote.
+    if (const std::optional<Datum> blocker = result_field(row, 4)) {
+        if (line.blocker_lead == 0)
+            line.blocker = DatumGetInt32(*blocker);
+        line.blocker_lead += line.blocker == DatumGetInt32(*blocker) ? 1 : -1;
+    }
+}
+
+Vector<const WaitProfile::Line *> WaitProfile::lines() const {
+    Vector<const Line *> lines;
+    HASH_SEQ_STATUS scan;
+    hash_seq_init(&scan, lines_);
+    while (const auto *line = static_cast<const Line *>(hash_seq_search(&scan)))
+        lines.push_back(line);
+    std::ranges::sort(lines, std::ranges::greater(), &Line::samples);
+    return lines;
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,43 @@
+// A profile of what backends do and wait for, made by looking again and again.
+#pragma once
+
+#include "server/statement.h"
+
+namespace advisory_ingest {
+
+class WaitProfile {
+public:
+    // Backends that were found in the same situation. Any text but the event may be null.
+    struct Line {
+        uint64 hash; // of the four texts
+        const char *event;
+        const char *object;
+        const char *query;
+        const char *blocker_query;
+        int64 samples;
+        // One of the blockers: the one that has the majority, if any has.
+        std::optional<int32> blocker;
+        int64 blocker_lead;
+    };
+
+    // Returns when the duration is over. Both are in microseconds.
+    static WaitProfile record(int64 duration, int64 period);
+
+    // Most samples first.
+    Vector<const Line *> lines() const;
+    int64 rounds() const { return rounds_; }
+    int64 samples() const { return samples_; }
+
+private:
+    WaitProfile();
+    void look();
+    void count(uint64 row);
+
+    MemoryContext context_ = CurrentMemoryContext;
+    Statement *activity_;
+    HTAB *lines_;
+    int64 rounds_ = 0;
+    int64 samples_ = 0;
+};
+
+} // namespace advisory_ingest
