@@ -72,7 +72,9 @@ def main() -> str | None:
     if not queue:
         return "no scenario matches; --list --suite=all shows them"
     if options.list:
-        print(tables.table(["Name", "Suite", "Work"], [(s.name, s.suite, s.title) for s in queue], 3))
+        print(
+            tables.table(["Name", "Suite", "Work"], [(s.name, s.suite, s.title) for s in queue], 3)
+        )
         return None
     return None if run(queue, size, options.perf) else "some scenarios failed"
 

@@ -89,7 +89,9 @@ def run_load(db: Database, load: Load, side: Side, round_number: int) -> tuple[F
 
     tps = float(re.findall(r"^tps = ([\d.]+)", output, re.MULTILINE)[0])
     figures: Figures = {model.ROWS_PER_SECOND: tps * load.rows_per_transaction}
-    figures.update(zip([model.P50, model.P95, model.P99], numpy.percentile(latencies, [50, 95, 99])))
+    figures.update(
+        zip([model.P50, model.P95, model.P99], numpy.percentile(latencies, [50, 95, 99]))
+    )
     figures[model.FAILURES] = failures
     if waits:
         means = numpy.mean([counts for _, counts in waits], axis=0)

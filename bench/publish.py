@@ -38,7 +38,9 @@ def render(page: Path, outcomes: Sequence[Outcome], block: re.Match[str]) -> str
     image = CHECKOUT / "docs" / "charts" / f"{name}.png"
     image.parent.mkdir(exist_ok=True)
     CHARTS[kind](chosen, image)
-    return f"{opening}\n![Chart of {kind}: {name}]({os.path.relpath(image, page.parent)})\n\n{closing}"
+    return (
+        f"{opening}\n![Chart of {kind}: {name}]({os.path.relpath(image, page.parent)})\n\n{closing}"
+    )
 
 
 def publish(patterns: Sequence[str]) -> None:

@@ -1,7 +1,45 @@
-# Targets for contributors. They build under build/ and run on throwaway clusters.
-STANDALONE_TARGETS = bench
+# Targets for contributors. They install what is missing, build under build/ and run on throwaway
+# clusters.
+STANDALONE_TARGETS = demo test test-versions bench lint
 .PHONY: $(STANDALONE_TARGETS)
 export PG_CONFIG
 
+VERSIONS = 16 17 18
+
+demo:
+	@$(ROOT)/scripts/install-packages
+	@$(ROOT)/scripts/demo
+
+test:
+	@$(ROOT)/scripts/install-packages test
+	@$(ROOT)/scripts/test
+
+test-versions:
+	@$(ROOT)/scripts/install-packages test
+	@set -e; for major in $(VERSIONS); do \
+		echo "Testing on PostgreSQL $$major"; \
+		PG_CONFIG=$$($(ROOT)/scripts/install-server $$major); \
+		$(ROOT)/scripts/test; \
+	done
+
 bench:
+	@$(ROOT)/scripts/install-packages bench
 	@$(ROOT)/scripts/bench $(BENCH)
+
+lint:
+	@$(ROOT)/scripts/install-packages bench lint
+	@$(ROOT)/scripts/lint
+
+# scripts/lint makes the rest in a build directory, where PGXS supplies the flags.
+.PHONY: tidy no-cxx-runtime
+
+tidy: $(OBJS:.o=.tidy)
+
+# The object file stands for the headers that the source includes. Before version 16, clang cannot
+# parse the ranges of libstdc++.
+%.tidy: %.cpp %.o $(ROOT)/.clang-tidy
+	clang-tidy-19 --quiet $< -- $(CPPFLAGS) $(PG_CXXFLAGS) -fno-caret-diagnostics -Wno-register
+	touch $@
+
+no-cxx-runtime: all
+	! nm --dynamic --undefined-only $(shlib) | grep -v __cxa_finalize | grep -E ' (_Z|__cxa_|__gxx_|_Unwind_)'

@@ -274,7 +274,9 @@ class Database:
         with self.connect() as connection:
             connection.execute(query, parameters)
 
-    def rows(self, query: psycopg.abc.Query, parameters: Parameters = None) -> list[tuple[Any, ...]]:
+    def rows(
+        self, query: psycopg.abc.Query, parameters: Parameters = None
+    ) -> list[tuple[Any, ...]]:
         with self.connect() as connection:
             return connection.rows(query, parameters)
 
@@ -291,4 +293,4 @@ class Database:
         )
         if done.returncode != 0:
             raise RuntimeError(f"{program} failed:\n{done.stdout[-4000:]}{done.stderr[-4000:]}")
-        return done.stdout
+        return str(done.stdout)

@@ -47,7 +47,7 @@ class Build:
     """The extension's build directory for one server and one set of compiler flags."""
 
     def __init__(self, pg_config: str | Path | None = None) -> None:
-        self.pg_config = pg_config or os.environ.get("PG_CONFIG", "pg_config")
+        self.pg_config = str(pg_config or os.environ.get("PG_CONFIG", "pg_config"))
         self.version = self.config("version")
         self.major = int(self.version.split()[1][:2])
         flags = [os.environ.get(name) for name in ("CXX", "PG_CXXFLAGS", "SHLIB_LINK")]
