@@ -53,6 +53,7 @@ public:
             reserve(std::max<size_t>(8, size_ * 2));
         storage_[size_++] = value;
     }
+    void pop_back() { size_--; }
     void clear() { size_ = 0; }
 
     size_t size() const { return size_; }

@@ -1,0 +1,122 @@
+
+-- Guards: see src/guard/definition.h and src/guard/row_triggers.h.
+
+CREATE FUNCTION advisory_ingest.guard_claim() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_claim';
+COMMENT ON FUNCTION advisory_ingest.guard_claim IS
+    'internal: claims a row''s key before the row is stored';
+
+CREATE FUNCTION advisory_ingest.guard_needs_verdict(guard name, leaf oid) RETURNS boolean
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'advisory_ingest_guard_needs_verdict';
+COMMENT ON FUNCTION advisory_ingest.guard_needs_verdict IS
+    'internal: releases a stored row''s lock, and tells whether its key may be a duplicate';
+-- Every writer calls it, whatever the default privileges.
+GRANT EXECUTE ON FUNCTION advisory_ingest.guard_needs_verdict TO PUBLIC;
+
+CREATE FUNCTION advisory_ingest.guard_verdict() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_verdict';
+COMMENT ON FUNCTION advisory_ingest.guard_verdict IS
+    'internal: raises unique_violation if a stored row''s key is a duplicate';
+
+CREATE FUNCTION advisory_ingest.guard_unique(
+    index regclass, on_duplicate text DEFAULT 'error', nulls_distinct boolean DEFAULT true)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'advisory_ingest_guard_unique';
+COMMENT ON FUNCTION advisory_ingest.guard_unique IS
+    'makes a B-tree index behave as if it were unique, across all partitions, from now on';
+
+CREATE FUNCTION advisory_ingest.drop_guard(index regclass, if_exists boolean DEFAULT false)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'advisory_ingest_drop_guard';
+COMMENT ON FUNCTION advisory_ingest.drop_guard IS 'removes an index''s guard, and keeps the index';
+
+CREATE FUNCTION @extschema@.get_or_create_id(target regclass, key anycompatible) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create_id';
+COMMENT ON FUNCTION @extschema@.get_or_create_id(regclass, anycompatible) IS
+    'the id of the row with that key, which is inserted if it is absent';
+
+CREATE FUNCTION @extschema@.get_or_create(template anyelement, rows jsonb, index regclass DEFAULT NULL)
+RETURNS TABLE (created boolean, stored anyelement)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
+COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, jsonb, regclass) IS
+    'for each JSON object, the row with its key, which is inserted if it is absent';
+
+CREATE FUNCTION @extschema@.get_or_create(template anyelement, rows json, index regclass DEFAULT NULL)
+RETURNS TABLE (created boolean, stored anyelement)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
+COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, json, regclass) IS
+    'get_or_create for drivers that send json';
+
+CREATE FUNCTION @extschema@.get_or_create(template anyelement, rows text, index regclass DEFAULT NULL)
+RETURNS TABLE (created boolean, stored anyelement)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
+COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, text, regclass) IS
+    'get_or_create for drivers that send text';
+
+-- Starts from pg_depend, which has an index on the function where pg_trigger has none.
+CREATE VIEW advisory_ingest.guard_definitions AS
+SELECT t.tgrelid::regclass AS target, t.tgname AS trigger_name, t.oid AS trigger_oid,
+       a.settings[1]::name AS index_name, i.indexrelid::regclass AS index,
+       a.settings[2] AS on_duplicate, a.settings[3] = 'nulls distinct' AS nulls_distinct,
+       obj_description(t.oid, 'pg_trigger') AS progress
+FROM pg_depend d
+JOIN pg_trigger t ON t.oid = d.objid AND t.tgparentid = 0 AND t.tgnargs = 3
+CROSS JOIN LATERAL (
+    SELECT ARRAY(SELECT convert_from(decode(part[1], 'hex'), getdatabaseencoding())
+                 FROM regexp_matches(encode(t.tgargs, 'hex'), '((?:..)*?)00', 'g') AS part)
+    OFFSET 0) AS a (settings)
+LEFT JOIN (pg_index i JOIN pg_class c ON c.oid = i.indexrelid)
+    ON i.indrelid = t.tgrelid AND c.relname = a.settings[1]::name
+WHERE d.classid = 'pg_trigger'::regclass AND d.refclassid = 'pg_proc'::regclass
+  AND d.refobjid = 'advisory_ingest.guard_claim()'::regprocedure;
+COMMENT ON VIEW advisory_ingest.guard_definitions IS
+    'internal: the guards, as read from their triggers';
+-- It shows nothing that the catalogs do not.
+GRANT SELECT ON advisory_ingest.guard_definitions TO PUBLIC;
+
+CREATE FUNCTION advisory_ingest.guard_ddl() RETURNS event_trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_ddl';
+COMMENT ON FUNCTION advisory_ingest.guard_ddl IS
+    'internal: follows a guarded index''s rename, refuses its drop, and checks new partitions';
+
+-- A definer's function, because whoever drops something need have no rights in this schema.
+CREATE FUNCTION advisory_ingest.guard_drops() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lost name;
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE object_type = 'index') THEN
+        RETURN;
+    END IF;
+    SELECT g.index_name INTO lost
+    FROM advisory_ingest.guard_definitions g
+    JOIN pg_class t ON t.oid = g.target
+    JOIN pg_namespace n ON n.oid = t.relnamespace
+    JOIN pg_event_trigger_dropped_objects() o
+        ON o.object_type = 'index' AND o.object_name = g.index_name
+       AND (o.schema_name = n.nspname OR o.is_temporary AND n.oid = pg_my_temp_schema())
+    WHERE g.index IS NULL;
+    IF FOUND THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('cannot drop index "%s" because it has a guard', lost),
+            HINT = 'Call advisory_ingest.drop_guard() first.';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.guard_drops IS
+    'internal: refuses a command that takes a guarded index with it, such as DROP COLUMN';
+REVOKE ALL ON FUNCTION advisory_ingest.guard_drops FROM PUBLIC;
+
+CREATE EVENT TRIGGER advisory_ingest_guard_start ON ddl_command_start
+    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'DROP INDEX')
+    EXECUTE FUNCTION advisory_ingest.guard_ddl();
+CREATE EVENT TRIGGER advisory_ingest_guard_end ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'CREATE FOREIGN TABLE')
+    EXECUTE FUNCTION advisory_ingest.guard_ddl();
+CREATE EVENT TRIGGER advisory_ingest_guard_drop ON sql_drop
+    EXECUTE FUNCTION advisory_ingest.guard_drops();
+ALTER EVENT TRIGGER advisory_ingest_guard_start ENABLE ALWAYS;
+ALTER EVENT TRIGGER advisory_ingest_guard_end ENABLE ALWAYS;
+ALTER EVENT TRIGGER advisory_ingest_guard_drop ENABLE ALWAYS;

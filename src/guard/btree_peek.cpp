@@ -1,0 +1,66 @@
+#include "guard/btree_peek.h"
+
+namespace advisory_ingest::guard {
+
+BTreePeek::BTreePeek(Relation index) : search_(_bt_mkscankey(index, nullptr)) {
+    _bt_metaversion(index, &search_->heapkeyspace, &search_->allequalimage);
+    search_->keysz = IndexRelationGetNumberOfKeyAttributes(index);
+}
+
+bool BTreePeek::may_hold(Relation index, IndexKey key) {
+    for (size_t i = 0; i < key.size(); i++) {
+        ScanKeyData &column = search_->scankeys[i];
+        column.sk_argument = key[i].value;
+        column.sk_flags = (column.sk_flags & ~SK_ISNULL) | (key[i].isnull ? SK_ISNULL : 0);
+    }
+    pgstat_count_index_scan(index);
+
+    if (BlockNumberIsValid(last_leaf_) && lies_past_last_leaf(index))
+        return false;
+    last_leaf_ = InvalidBlockNumber;
+
+    const Buffer leaf = compat::find_btree_leaf(index, search_);
+    if (!BufferIsValid(leaf))
+        return false;
+    const bool found = leaf_may_hold(index, leaf);
+    _bt_relbuf(index, leaf);
+    return found;
+}
+
+// The page may have been split, and even recycled, so it has to vouch for itself.
+bool BTreePeek::lies_past_last_leaf(Relation index) const {
+    const Buffer buffer = _bt_getbuf(index, last_leaf_, BT_READ);
+    Page page = BufferGetPage(buffer);
+    const BTPageOpaqueData *links = BTPageGetOpaque(page);
+    const OffsetNumber last = PageGetMaxOffsetNumber(page);
+    const bool is_past = P_ISLEAF(links) && P_RIGHTMOST(links) && !P_IGNORE(links) &&
+                         last >= P_FIRSTDATAKEY(links) &&
+                         _bt_compare(index, search_, page, last) > 0;
+    _bt_relbuf(index, buffer);
+    return is_past;
+}
+
+bool BTreePeek::leaf_may_hold(Relation index, Buffer leaf) {
+    Page page = BufferGetPage(leaf);
+    const BTPageOpaqueData *links = BTPageGetOpaque(page);
+    const OffsetNumber end = OffsetNumberNext(PageGetMaxOffsetNumber(page));
+    OffsetNumber low = P_FIRSTDATAKEY(links);
+    for (OffsetNumber high = end; low < high;) {
+        const OffsetNumber middle = std::midpoint(low, high);
+        const int32 order = _bt_compare(index, search_, page, middle);
+        if (order == 0)
+            return true;
+        if (order > 0)
+            low = OffsetNumberNext(middle);
+        else
+            high = middle;
+    }
+    if (low < end)
+        return false;
+    if (!P_RIGHTMOST(links))
+        return _bt_compare(index, search_, page, P_HIKEY) >= 0;
+    last_leaf_ = BufferGetBlockNumber(leaf);
+    return false;
+}
+
+} // namespace advisory_ingest::guard

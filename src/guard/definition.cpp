@@ -1,0 +1,126 @@
+#include "guard/definition.h"
+
+#include "server/statement.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+constexpr int claim_trigger_arguments = 3;
+
+const char *verdict_trigger_name(const char *claim_trigger) {
+    return psprintf("%s_verdict", claim_trigger);
+}
+
+void run_ddl(const char *sql) {
+    with_spi([&] { SPI_execute(sql, false, 0); });
+}
+
+} // namespace
+
+OnDuplicate parse_on_duplicate(const char *word) {
+    if (strcmp(word, "skip") == 0)
+        return OnDuplicate::skip;
+    if (strcmp(word, "error") != 0)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("invalid value for on_duplicate: \"%s\"", word),
+                errhint("Valid values are \"error\" and \"skip\"."));
+    return OnDuplicate::error;
+}
+
+Oid find_index(Oid table, const char *name) {
+    const Oid found = get_relname_relid(name, get_rel_namespace(table));
+    return OidIsValid(found) && IndexGetRelation(found, true) == table ? found : InvalidOid;
+}
+
+void Definition::write() const {
+    const char *target = qualified_name(table);
+    const char *claim = quote_identifier(trigger);
+    const char *verdict = quote_identifier(verdict_trigger_name(trigger));
+    const char *name = quote_literal_cstr(index);
+    const char *settings =
+        psprintf("%s, '%s', '%s'", name, on_duplicate == OnDuplicate::skip ? "skip" : "error",
+                 nulls_distinct ? "nulls distinct" : "nulls not distinct");
+
+    run_ddl(psprintf("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
+                     " EXECUTE FUNCTION advisory_ingest.guard_claim(%s)",
+                     claim, target, settings));
+    run_ddl(
+        psprintf("CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
+                 " WHEN (advisory_ingest.guard_needs_verdict(%s::pg_catalog.name, NEW.tableoid))"
+                 " EXECUTE FUNCTION advisory_ingest.guard_verdict(%s)",
+                 verdict, target, name, name));
+    run_ddl(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s, ENABLE ALWAYS TRIGGER %s", target,
+                     claim, verdict));
+}
+
+void Definition::erase() const {
+    for (const char *name : {verdict_trigger_name(trigger), trigger})
+        run_ddl(psprintf("DROP TRIGGER IF EXISTS %s ON %s", quote_identifier(name),
+                         qualified_name(table)));
+}
+
+void Definition::forget_progress() const {
+    run_ddl(psprintf("COMMENT ON TRIGGER %s ON %s IS NULL", quote_identifier(trigger),
+                     qualified_name(table)));
+}
+
+bool is_claim_function(Oid function) {
+    return get_func_namespace(function) == get_namespace_oid("advisory_ingest", true) &&
+           strcmp(get_func_name(function), "guard_claim") == 0;
+}
+
+Vector<Definition> guards_of(Oid table) {
+    ScanKeyData key;
+    ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(table));
+    Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, nullptr, 1, &key);
+
+    Vector<Definition> guards;
+    while (HeapTuple row = systable_getnext(scan)) {
+        const auto *trigger = reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
+        if (OidIsValid(trigger->tgparentid) || trigger->tgnargs != claim_trigger_arguments ||
+            !is_claim_function(trigger->tgfoid))
+            continue;
+        bool is_null = false;
+        const char *index = VARDATA(DatumGetByteaPCopy(
+            heap_getattr(row, Anum_pg_trigger_tgargs, RelationGetDescr(catalog), &is_null)));
+        const char *on_duplicate = index + strlen(index) + 1;
+        const char *nulls = on_duplicate + strlen(on_duplicate) + 1;
+        guards.push_back({table, pstrdup(NameStr(trigger->tgname)), index,
+                          parse_on_duplicate(on_duplicate), strcmp(nulls, "nulls distinct") == 0});
+    }
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return guards;
+}
+
+std::optional<Definition> guard_on(Oid table, const char *index) {
+    for (const Definition &guard : guards_of(table))
+        if (strcmp(guard.index, index) == 0)
+            return guard;
+    return std::nullopt;
+}
+
+// Triggers fire in the order of their names, and "~" puts the guard after those that may change the
+// key. The number follows from the names so that one schema always dumps to the same text.
+const char *unused_trigger_name(Oid table, const char *index) {
+    for (uint32 number = hash_combine(string_hash(get_rel_name(table), NAMEDATALEN),
+                                      string_hash(index, NAMEDATALEN));
+         ; number++) {
+        const char *name = psprintf("~guard_%08x", number);
+        if (!OidIsValid(get_trigger_oid(table, name, true)))
+            return name;
+    }
+}
+
+Vector<Oid> table_and_ancestors(Oid table) {
+    Vector<Oid> tables;
+    tables.push_back(table);
+    while (get_rel_relispartition(tables.back()))
+        tables.push_back(get_partition_parent(tables.back(), true));
+    return tables;
+}
+
+} // namespace advisory_ingest::guard

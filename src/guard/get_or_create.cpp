@@ -1,0 +1,168 @@
+#include "guard/get_or_create.h"
+
+#include "guard/guard_ddl.h"
+#include "guard/target.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+// An insert that yields no row has lost a race with a plain writer, and the next look finds the
+// winner. If that keeps happening, a trigger is dropping the row.
+constexpr int max_fruitless_inserts = 10;
+
+struct Outcome {
+    bool created;
+    NullableDatum result;
+};
+
+// Sees what a new statement would see, earlier calls included.
+std::optional<NullableDatum> look_up(const Target &target, IndexKey key, Returning returning) {
+    CommandCounterIncrement();
+    PushActiveSnapshot(GetTransactionSnapshot());
+    std::optional<NullableDatum> result;
+    if (const std::optional<Target::Found> found = target.find(key)) {
+        result = target.result_for(*found, returning);
+        if (!result)
+            target.table().raise_duplicate(key);
+    }
+    PopActiveSnapshot();
+    return result;
+}
+
+// One call's hold on its table.
+class Call {
+public:
+    Call(Oid table, const char *index, Returning returning)
+        : table_(table), returning_(returning), target_(&Target::open(table, index)) {
+        if (returning == Returning::id && target_->identity().id == InvalidAttrNumber)
+            ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+                    errmsg("table \"%s\" has no id column", get_rel_name(table)),
+                    errdetail("The id is an integer primary key, or else the only serial or "
+                              "identity column."),
+                    errhint("Use get_or_create(), which returns whole rows."));
+        target_->require_select(returning);
+    }
+
+    const Target &target() const { return *target_; }
+
+    Outcome get_or_create(const WantedRow &wanted) {
+        for (int inserts = 0; inserts < max_fruitless_inserts;) {
+            CHECK_FOR_INTERRUPTS();
+            if (const auto result = look_up(*target_, wanted.key, returning_))
+                return {false, *result};
+            prepare_to_write();
+
+            const KeyedTable &table = target_->table();
+            const LockId lock = table.lock_for(wanted.key);
+            const Census census = table.lock_and_count(lock, wanted.key, 1);
+            std::optional<NullableDatum> result;
+            if (census.holders > 0) {
+                require_visible_writer(table.subject(), census.holder_writer);
+            } else {
+                result = target_->writer().insert(wanted, returning_);
+                inserts++;
+            }
+            locks::release(lock);
+            if (result)
+                return {true, *result};
+        }
+        ereport(
+            ERROR, errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
+            errmsg("could not create a row in table \"%s\"", get_rel_name(table_)),
+            errdetail("A trigger keeps the row from being stored with the key that was given."));
+        pg_unreachable();
+    }
+
+private:
+    // The lock waits out ATTACH PARTITION, after which there is more to probe.
+    void prepare_to_write() {
+        LockRelationOid(table_, RowExclusiveLock);
+        if (!target_->table().is_stale())
+            return;
+        const Target &current = Target::open(table_, target_->table().subject().name);
+        if (current.description()->natts != target_->description()->natts)
+            ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+                    errmsg("table \"%s\" was altered during the call", get_rel_name(table_)));
+        target_ = &current;
+    }
+
+    Oid table_;
+    Returning returning_;
+    const Target *target_;
+};
+
+std::span<WantedRow> read_rows(const Target &target, Jsonb &rows) {
+    const bool is_batch = JB_ROOT_IS_ARRAY(&rows) && !JB_ROOT_IS_SCALAR(&rows);
+    // Drivers send an empty list as {}.
+    const size_t count = is_batch || JB_ROOT_COUNT(&rows) == 0 ? JB_ROOT_COUNT(&rows) : 1;
+    const std::span<WantedRow> wanted = allocate<WantedRow>(count);
+
+    Position position{"rows", std::nullopt};
+    with_error_context([&] { errcontext("reading %s", position.describe()); },
+                       [&] {
+                           JsonbIterator *elements = JsonbIteratorInit(&rows.root);
+                           JsonbValue value;
+                           JsonbIteratorNext(&elements, &value, true);
+                           for (size_t i = 0; i < count; i++) {
+                               CHECK_FOR_INTERRUPTS();
+                               if (is_batch)
+                                   position.index = i;
+                               if (JB_ROOT_IS_ARRAY(&rows))
+                                   JsonbIteratorNext(&elements, &value, true);
+                               else
+                                   JsonbToJsonbValue(&rows, &value);
+                               wanted[i] = target.read_object(value, position);
+                           }
+                       });
+    return wanted;
+}
+
+// Calls that all claim their keys in this order cannot deadlock. The first of equal keys creates.
+std::span<size_t> in_key_order(std::span<const WantedRow> wanted, const KeyRules &rules) {
+    const std::span<size_t> order = allocate<size_t>(wanted.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, [&](size_t left, size_t right) {
+        CHECK_FOR_INTERRUPTS();
+        const int by_key = rules.compare(wanted[left].key, wanted[right].key);
+        return by_key != 0 ? by_key < 0 : left < right;
+    });
+    return order;
+}
+
+} // namespace
+
+NullableDatum get_or_create_id(Oid target, const Argument &key) {
+    const char *name = get_rel_name(target);
+    if (name == nullptr)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                errmsg("relation with OID %u does not exist", target));
+    Call call = is_index(target) ? Call(table_of_index(target), name, Returning::id)
+                                 : Call(target, nullptr, Returning::id);
+    return call.get_or_create(call.target().read_key(key)).result;
+}
+
+void get_or_create(Oid table, Oid index, Jsonb &rows, const ResultRows &results) {
+    if (OidIsValid(index) && table_of_index(index) != table)
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+                errmsg("\"%s\" is not an index for table \"%s\"", get_rel_name(index),
+                       get_rel_name(table)));
+    Call call(table, OidIsValid(index) ? get_rel_name(index) : nullptr, Returning::row);
+    const std::span<WantedRow> wanted = read_rows(call.target(), rows);
+    const std::span<Outcome> outcomes = allocate<Outcome>(wanted.size());
+
+    MemoryContext context = CurrentMemoryContext;
+    MemoryContext scratch = create_scratch_context();
+    for (const size_t i : in_key_order(wanted, call.target().table().rules()))
+        in_scratch(scratch, [&] {
+            outcomes[i] = call.get_or_create(wanted[i]);
+            Datum &row = outcomes[i].result.value;
+            row = in_context(context, [&] { return datumCopy(row, false, -1); });
+        });
+    for (const Outcome &outcome : outcomes)
+        in_scratch(scratch, [&] {
+            results.add({BoolGetDatum(outcome.created), outcome.result.value});
+        });
+}
+
+} // namespace advisory_ingest::guard

@@ -1,0 +1,110 @@
+// The SQL-callable functions of guards.
+#include "guard/get_or_create.h"
+#include "guard/guard_ddl.h"
+#include "guard/index_choice.h"
+#include "guard/row_triggers.h"
+
+using namespace advisory_ingest;
+using namespace advisory_ingest::guard;
+
+namespace {
+
+// Anyone may put these functions in a trigger of their own.
+const TriggerData &row_event(FunctionCallInfo fcinfo, TriggerEvent timing) {
+    const auto *event = reinterpret_cast<const TriggerData *>(fcinfo->context);
+    if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_FOR_ROW(event->tg_event) ||
+        (event->tg_event & TRIGGER_EVENT_TIMINGMASK) != timing ||
+        TRIGGER_FIRED_BY_DELETE(event->tg_event) || event->tg_trigger->tgnargs < 1)
+        ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+                errmsg("function \"%s\" is only for the triggers that guard_unique() creates",
+                       get_func_name(fcinfo->flinfo->fn_oid)));
+    return *event;
+}
+
+Oid relation_argument(FunctionCallInfo fcinfo, int number, const char *name) {
+    return DatumGetObjectId(required_argument(fcinfo, number, name));
+}
+
+Jsonb &rows_argument(FunctionCallInfo fcinfo, int number) {
+    Datum rows = required_argument(fcinfo, number, "rows");
+    if (get_fn_expr_argtype(fcinfo->flinfo, number) != JSONBOID)
+        rows = DirectFunctionCall1(jsonb_in, CStringGetDatum(TextDatumGetCString(rows)));
+    return *DatumGetJsonbP(rows);
+}
+
+} // namespace
+
+SQL_FUNCTION(advisory_ingest_guard_claim) {
+    const TriggerData &event = row_event(fcinfo, TRIGGER_EVENT_BEFORE);
+    if (!claim_key(event, *fcinfo->flinfo))
+        return PointerGetDatum(nullptr);
+    return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? event.tg_newtuple
+                                                                   : event.tg_trigtuple);
+}
+
+SQL_FUNCTION(advisory_ingest_guard_needs_verdict) {
+    PG_RETURN_BOOL(needs_verdict(PG_GETARG_OID(1), NameStr(*PG_GETARG_NAME(0))));
+}
+
+SQL_FUNCTION(advisory_ingest_guard_verdict) {
+    give_verdict(row_event(fcinfo, TRIGGER_EVENT_AFTER), *fcinfo->flinfo);
+    return PointerGetDatum(nullptr);
+}
+
+SQL_FUNCTION(advisory_ingest_guard_ddl) {
+    if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+        elog(ERROR, "not called as an event trigger");
+    const auto *event = reinterpret_cast<const EventTriggerData *>(fcinfo->context);
+    if (strcmp(event->event, "ddl_command_start") == 0)
+        before_command(event->parsetree);
+    else
+        after_command(event->parsetree);
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(advisory_ingest_guard_unique) {
+    const Oid index = relation_argument(fcinfo, 0, "index");
+    const OnDuplicate on_duplicate = parse_on_duplicate(required_string(fcinfo, 1, "on_duplicate"));
+    set_guard(index, on_duplicate, DatumGetBool(required_argument(fcinfo, 2, "nulls_distinct")));
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(advisory_ingest_drop_guard) {
+    const Oid index = relation_argument(fcinfo, 0, "index");
+    drop_guard(index, DatumGetBool(required_argument(fcinfo, 1, "if_exists")));
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(advisory_ingest_get_or_create_id) {
+    const NullableDatum id = get_or_create_id(relation_argument(fcinfo, 0, "target"),
+                                              Argument::single(fcinfo, 1, "key"));
+    fcinfo->isnull = id.isnull;
+    return id.value;
+}
+
+SQL_FUNCTION(advisory_ingest_get_or_create) {
+    const Oid type = get_fn_expr_argtype(fcinfo->flinfo, 0);
+    const Oid table = get_typ_typrelid(type);
+    if (!OidIsValid(table))
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+                errmsg("type %s is not the row type of a table", format_type_be(type)),
+                errhint("Pass NULL::the_table as the first argument."));
+    get_or_create(table, PG_ARGISNULL(2) ? InvalidOid : PG_GETARG_OID(2), rows_argument(fcinfo, 1),
+                  ResultRows(fcinfo));
+    return 0;
+}
+
+SQL_FUNCTION(advisory_ingest_oldest_first) {
+    Relation table = table_open(PG_GETARG_OID(0), AccessShareLock);
+    StringInfoData names;
+    initStringInfo(&names);
+    for (const AttrNumber number : RowIdentity::of(table).columns)
+        appendStringInfo(&names, "%s, ",
+                         quote_identifier(get_attname(RelationGetRelid(table), number, false)));
+    table_close(table, AccessShareLock);
+    return CStringGetTextDatum(psprintf("%stableoid, ctid", names.data));
+}
+
+SQL_FUNCTION(advisory_ingest_may_commit) {
+    PG_RETURN_BOOL(SPI_inside_nonatomic_context() && !IsSubTransaction());
+}

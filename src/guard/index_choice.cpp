@@ -1,0 +1,108 @@
+#include "guard/index_choice.h"
+
+#include "guard/definition.h"
+#include "server/list.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+bool is_integer(Relation table, AttrNumber number) {
+    const Oid type = getBaseType(TupleDescAttr(RelationGetDescr(table), number - 1)->atttypid);
+    return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+bool is_serial(Relation table, AttrNumber number) {
+    const auto *column = TupleDescAttr(RelationGetDescr(table), number - 1);
+    if (column->attisdropped || !is_integer(table, number))
+        return false;
+    if (column->attidentity != '\0')
+        return true;
+    const Node *value = strip_implicit_coercions(build_column_default(table, number));
+    return value != nullptr && IsA(value, FuncExpr) &&
+           reinterpret_cast<const FuncExpr *>(value)->funcid == F_NEXTVAL;
+}
+
+struct UniqueIndex {
+    Oid oid;
+    bool is_primary;
+    std::span<AttrNumber> columns;
+};
+
+Vector<UniqueIndex> unique_indexes(Relation table) {
+    Vector<UniqueIndex> found;
+    const List *indexes = RelationGetIndexList(table);
+    for (const ListCell &cell : cells(indexes)) {
+        HeapTuple row = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(&cell)));
+        if (row == nullptr)
+            continue;
+        const auto *index = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+        if (index->indisunique && index->indisvalid)
+            found.push_back({index->indexrelid, index->indisprimary,
+                             copy_of(std::span(index->indkey.values, index->indnkeyatts))});
+        ReleaseSysCache(row);
+    }
+    return found;
+}
+
+Vector<Oid> candidates(Relation table, const RowIdentity &identity) {
+    Vector<Oid> found;
+    for (const Definition &guard : guards_of(RelationGetRelid(table)))
+        if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
+            found.push_back(index);
+    if (!found.empty())
+        return found;
+
+    const Vector<UniqueIndex> indexes = unique_indexes(table);
+    for (const UniqueIndex &index : indexes) {
+        // With no id, a primary key such as a uuid stands in for one unless it is the only key.
+        const bool is_of_id = identity.id != InvalidAttrNumber
+                                  ? std::ranges::count(index.columns, identity.id) > 0
+                                  : index.is_primary && indexes.size() > 1;
+        if (!is_of_id)
+            found.push_back(index.oid);
+    }
+    return found;
+}
+
+} // namespace
+
+RowIdentity RowIdentity::of(Relation table) {
+    RowIdentity identity;
+    for (const UniqueIndex &index : unique_indexes(table))
+        if (index.is_primary)
+            for (const AttrNumber number : index.columns)
+                identity.columns.push_back(number);
+
+    Vector<AttrNumber> serials;
+    for (AttrNumber number = 1; number <= RelationGetNumberOfAttributes(table); number++)
+        if (is_serial(table, number))
+            serials.push_back(number);
+
+    if (identity.columns.size() == 1 && is_integer(table, identity.columns[0]))
+        return {identity.columns[0], identity.columns};
+    if (serials.size() == 1)
+        return {serials[0], serials};
+    return identity;
+}
+
+Oid choose_index(Relation table, const RowIdentity &identity) {
+    const Vector<Oid> indexes = candidates(table, identity);
+    if (indexes.empty())
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("table \"%s\" has no guard, and no unique index other than its id's",
+                       RelationGetRelationName(table)),
+                errhint("Create an index on the key, and call advisory_ingest.guard_unique()."));
+    if (indexes.size() > 1) {
+        StringInfoData names;
+        initStringInfo(&names);
+        for (const Oid index : indexes)
+            appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "", get_rel_name(index));
+        ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_PARAMETER),
+                errmsg("table \"%s\" has more than one key", RelationGetRelationName(table)),
+                errhint("Name one of these indexes: %s.", names.data));
+    }
+    return indexes[0];
+}
+
+} // namespace advisory_ingest::guard

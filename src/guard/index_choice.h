@@ -1,0 +1,19 @@
+// Which index get-or-create goes by, and which columns identify a row.
+#pragma once
+
+#include "server/memory.h"
+
+namespace advisory_ingest::guard {
+
+// The columns that tell the older of two twins: the id, or else the primary key.
+struct RowIdentity {
+    AttrNumber id = InvalidAttrNumber; // the integer primary key, or else the one serial column
+    Vector<AttrNumber> columns;
+
+    static RowIdentity of(Relation table);
+};
+
+// The table's one guard, or else its one unique index other than the id's. Raises if in doubt.
+Oid choose_index(Relation table, const RowIdentity &identity);
+
+} // namespace advisory_ingest::guard

@@ -1,0 +1,144 @@
+#include "guard/index_key.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+// A type's hash function goes with its default equality only. A column without one is left out of
+// the hash, so that more keys share a lock.
+std::optional<KeyColumn> hashing_for(Relation index, int column, Oid equality) {
+    Oid type = index->rd_opcintype[column];
+    if (get_typtype(type) == TYPTYPE_PSEUDO)
+        type = getBaseType(TupleDescAttr(RelationGetDescr(index), column)->atttypid);
+    const TypeCacheEntry *entry = lookup_type_cache(type, TYPECACHE_EQ_OPR | TYPECACHE_HASH_PROC);
+    if (type == RECORDOID || entry->eq_opr != equality || !OidIsValid(entry->hash_proc))
+        return std::nullopt;
+    return KeyColumn::of(type, index->rd_indcollation[column]);
+}
+
+Node *column_of(Relation table, AttrNumber number) {
+    const auto *attribute = TupleDescAttr(RelationGetDescr(table), number - 1);
+    return reinterpret_cast<Node *>(
+        makeVar(1, number, attribute->atttypid, attribute->atttypmod, attribute->attcollation, 0));
+}
+
+List *expand_generated_columns(List *expressions, Relation table) {
+    const TupleConstr *constraints = RelationGetDescr(table)->constr;
+    if (constraints == nullptr || !constraints->has_generated_stored)
+        return expressions;
+
+    const auto expand = [](Var *column, replace_rte_variables_context *context) -> Node * {
+        auto *relation = static_cast<Relation>(context->callback_arg);
+        if (column->varattno <= 0)
+            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                    errmsg("a key cannot be the whole row of table \"%s\", which has generated "
+                           "columns",
+                           RelationGetRelationName(relation)));
+        if (TupleDescAttr(RelationGetDescr(relation), column->varattno - 1)->attgenerated == '\0')
+            return column_of(relation, column->varattno);
+        return reinterpret_cast<Node *>(expression_planner(
+            reinterpret_cast<Expr *>(build_column_default(relation, column->varattno))));
+    };
+    return castNode(List, replace_rte_variables(reinterpret_cast<Node *>(expressions), 1, 0, expand,
+                                                table, nullptr));
+}
+
+} // namespace
+
+KeyRules::KeyRules(Relation index)
+    : columns_(allocate_zeroed<Column>(IndexRelationGetNumberOfKeyAttributes(index))) {
+    for (int i = 0; std::cmp_less(i, columns_.size()); i++) {
+        const Oid family = index->rd_opfamily[i];
+        const Oid type = index->rd_opcintype[i];
+        const Oid equality = get_opfamily_member(family, type, type, BTEqualStrategyNumber);
+        Column &column = *new (&columns_[i]) Column{};
+        column.collation = index->rd_indcollation[i];
+        fmgr_info(get_opfamily_proc(family, type, type, BTORDER_PROC), &column.order);
+        fmgr_info(get_opcode(equality), &column.equal);
+        column.hashing = hashing_for(index, i, equality);
+    }
+}
+
+int KeyRules::compare(IndexKey left, IndexKey right) const {
+    for (size_t i = 0; i < left.size(); i++) {
+        const int order =
+            left[i].isnull || right[i].isnull
+                ? int{left[i].isnull} - int{right[i].isnull}
+                : DatumGetInt32(FunctionCall2Coll(&columns_[i].order, columns_[i].collation,
+                                                  left[i].value, right[i].value));
+        if (order != 0)
+            return order;
+    }
+    return 0;
+}
+
+uint64 KeyRules::hash(IndexKey key, uint64 seed) const {
+    for (size_t i = 0; i < key.size(); i++)
+        if (const auto &hashing = columns_[i].hashing; hashing && !key[i].isnull)
+            seed = hashing->hash(key[i].value, seed);
+    return seed;
+}
+
+std::span<ScanKeyData> KeyRules::scan_keys(IndexKey key) const {
+    const std::span<ScanKeyData> keys = allocate<ScanKeyData>(key.size());
+    for (size_t i = 0; i < key.size(); i++)
+        ScanKeyEntryInitializeWithInfo(&keys[i], key[i].isnull ? SK_ISNULL | SK_SEARCHNULL : 0,
+                                       static_cast<AttrNumber>(i + 1), BTEqualStrategyNumber,
+                                       InvalidOid, columns_[i].collation, &columns_[i].equal,
+                                       key[i].value);
+    return keys;
+}
+
+KeyExpressions KeyExpressions::of(Relation index, Relation table, Relation partition) {
+    const List *expressions = RelationGetIndexExpressions(index);
+    int next_expression = 0;
+    List *columns = NIL;
+    for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++) {
+        const AttrNumber number = index->rd_index->indkey.values[i];
+        columns = lappend(columns, number != InvalidAttrNumber
+                                       ? column_of(table, number)
+                                       : list_nth(expressions, next_expression++));
+    }
+    const auto for_partition = [&](List *list) {
+        return expand_generated_columns(
+            partition == table ? list : map_partition_varattnos(list, 1, partition, table),
+            partition);
+    };
+    return {for_partition(columns), for_partition(RelationGetIndexPredicate(index))};
+}
+
+KeyMaker::KeyMaker(const KeyExpressions &expressions, bool nulls_distinct)
+    : columns_(allocate<Column>(list_length(expressions.columns))),
+      predicate_(ExecInitQual(expressions.predicate, nullptr)),
+      context_(CreateStandaloneExprContext()), nulls_distinct_(nulls_distinct) {
+    for (int i = 0; i < list_length(expressions.columns); i++) {
+        void *expression = list_nth(expressions.columns, i);
+        columns_[i] = {ExecInitExpr(static_cast<Expr *>(expression), nullptr),
+                       get_typlen(exprType(static_cast<Node *>(expression))) == -1};
+    }
+}
+
+bool KeyMaker::passes_predicate(TupleTableSlot *row) const {
+    if (predicate_ == nullptr)
+        return true;
+    context_->ecxt_scantuple = row;
+    return ExecQualAndReset(predicate_, context_);
+}
+
+IndexKey KeyMaker::key_of(TupleTableSlot *row) const {
+    // As in the executor, the predicate shields the expressions from rows that they cannot take.
+    if (!passes_predicate(row))
+        return {};
+    context_->ecxt_scantuple = row;
+    const std::span<NullableDatum> key = allocate<NullableDatum>(columns_.size());
+    for (size_t i = 0; i < key.size(); i++) {
+        key[i].value = ExecEvalExpr(columns_[i].value, context_, &key[i].isnull);
+        if (key[i].isnull && nulls_distinct_)
+            return {};
+        if (!key[i].isnull && columns_[i].is_varlena)
+            key[i].value = PointerGetDatum(PG_DETOAST_DATUM_PACKED(key[i].value));
+    }
+    return key;
+}
+
+} // namespace advisory_ingest::guard

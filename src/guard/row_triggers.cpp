@@ -1,0 +1,207 @@
+#include "guard/row_triggers.h"
+
+#include "guard/definition.h"
+#include "guard/keyed_table.h"
+#include "guard/rows_in_flight.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+// A guard as one of its triggers sees it, on one leaf.
+struct Site {
+    const Dependencies *dependencies;
+    Definition definition{};
+    Oid index = InvalidOid; // invalid unless the guard is whole and its index complete
+    const KeyMaker *keys = nullptr;
+    bool skips = false;
+};
+
+std::optional<Definition> find_definition(Dependencies &dependencies, Oid leaf,
+                                          const Trigger &trigger) {
+    for (const Oid table : table_and_ancestors(leaf)) {
+        // Even a writer straight into a partition must hold off ATTACH PARTITION further up.
+        dependencies.add(table, RowExclusiveLock);
+        for (const Definition &guard : guards_of(table))
+            if (strcmp(guard.index, trigger.tgargs[0]) == 0 &&
+                std::string_view(trigger.tgname).starts_with(guard.trigger))
+                return guard;
+    }
+    return std::nullopt;
+}
+
+Site *build_site(Dependencies &dependencies, const TriggerData &event) {
+    auto *site = create<Site>(&dependencies);
+    const std::optional<Definition> found =
+        find_definition(dependencies, RelationGetRelid(event.tg_relation), *event.tg_trigger);
+    if (!found)
+        return site;
+    const Definition &guard = site->definition = *found;
+    Oid index = find_index(guard.table, guard.index);
+    // REINDEX CONCURRENTLY may just have passed the name on.
+    if (OidIsValid(index) && !is_complete(index))
+        index = find_index(guard.table, guard.index);
+    if (OidIsValid(index))
+        dependencies.add(index);
+    if (!is_complete(index))
+        return site;
+
+    Relation table = table_open(guard.table, NoLock);
+    Relation index_relation = index_open(index, AccessShareLock);
+    site->index = index;
+    site->keys = create<KeyMaker>(KeyExpressions::of(index_relation, table, event.tg_relation),
+                                  guard.nulls_distinct);
+    // A row that moves in from outside the guard's reach would look like an insert, and be lost.
+    site->skips = guard.on_duplicate == OnDuplicate::skip && !table->rd_rel->relispartition;
+    index_close(index_relation, NoLock);
+    table_close(table, NoLock);
+    return site;
+}
+
+// Whether a trigger that fires after this one could change the row. Other guards never do.
+bool is_followed_by_others(const TriggerData &event, int16 operation) {
+    const TriggerDesc *triggers = CopyTriggerDesc(event.tg_relation->trigdesc);
+    return std::ranges::any_of(std::span(triggers->triggers, triggers->numtriggers),
+                               [&](const Trigger &other) {
+                                   return strcmp(other.tgname, event.tg_trigger->tgname) > 0 &&
+                                          TRIGGER_TYPE_MATCHES(other.tgtype, TRIGGER_TYPE_ROW,
+                                                               TRIGGER_TYPE_BEFORE, operation) &&
+                                          !is_claim_function(other.tgfoid);
+                               });
+}
+
+// What a trigger keeps for the length of a statement, whose locks keep these objects in being.
+struct Binding {
+    const Site *site = nullptr;
+    const KeyedTable *table = nullptr;
+    bool insert_is_final = false;
+    bool update_is_final = false;
+
+    bool is_current() const {
+        return table != nullptr && !site->dependencies->is_stale() && !table->is_stale();
+    }
+};
+
+// Null while a restore has yet to build the index.
+const Binding *bind(const TriggerData &event, FmgrInfo &call) {
+    if (call.fn_extra == nullptr) {
+        rows_in_flight::watch(call.fn_mcxt);
+        call.fn_extra = in_context(call.fn_mcxt, [] { return create<Binding>(); });
+    }
+    Binding &binding = *static_cast<Binding *>(call.fn_extra);
+    if (binding.is_current())
+        return &binding;
+
+    const Site &site = cached<Site>(event.tg_trigger->tgoid, [&](Dependencies &dependencies) {
+        return build_site(dependencies, event);
+    });
+    const Definition &guard = site.definition;
+    if (!OidIsValid(site.index)) {
+        // Every dump turns this setting off, to say that objects may come before what they use.
+        if (!check_function_bodies)
+            return nullptr;
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("guard \"%s\" is broken", event.tg_trigger->tgargs[0]),
+                errdetail("Its index is missing or not valid, or one of its triggers is gone."),
+                errhint("Build the index under that name and call advisory_ingest.guard_unique(), "
+                        "or drop trigger \"%s\".",
+                        event.tg_trigger->tgname));
+    }
+    const KeyedTable &table = cached<KeyedTable>(site.index, [&](Dependencies &dependencies) {
+        return create<KeyedTable>(dependencies, guard.table, site.index, guard.index);
+    });
+    binding = {&site, &table, !is_followed_by_others(event, TRIGGER_TYPE_INSERT),
+               !is_followed_by_others(event, TRIGGER_TYPE_UPDATE)};
+    return &binding;
+}
+
+enum class Change { insert, update_keeping_key, update_of_key };
+
+Change kind_of_update(const KeyedTable &table, IndexKey old_key, IndexKey new_key) {
+    return table.rules().same(old_key, new_key) ? Change::update_keeping_key
+                                                : Change::update_of_key;
+}
+
+// An update that moves a row fires BEFORE UPDATE, deletes the row, and fires BEFORE INSERT on the
+// other partition. The old version then bears a mark that says so.
+Change kind_of_insert(const KeyedTable &table, std::optional<RowInFlight> previous, IndexKey key) {
+    if (!previous || !ItemPointerIsValid(&previous->replaces))
+        return Change::insert;
+    Relation source = table_open(previous->leaf, NoLock);
+    TupleTableSlot *old_row = table_slot_create(source, nullptr);
+    const bool moved =
+        table_tuple_fetch_row_version(source, &previous->replaces, SnapshotAny, old_row) &&
+        !table_tuple_satisfies_snapshot(source, old_row, SnapshotSelf) &&
+        HeapTupleHeaderIndicatesMovedPartitions(
+            ExecFetchSlotHeapTuple(old_row, false, nullptr)->t_data);
+    const Change change =
+        moved ? kind_of_update(table, previous->keys->key_of(old_row), key) : Change::insert;
+    ExecDropSingleTupleTableSlot(old_row);
+    table_close(source, NoLock);
+    return change;
+}
+
+} // namespace
+
+bool claim_key(const TriggerData &event, FmgrInfo &call) {
+    const Binding *binding = bind(event, call);
+    if (binding == nullptr)
+        return true;
+    const Site &site = *binding->site;
+    const KeyedTable &table = *binding->table;
+    const bool is_update = TRIGGER_FIRED_BY_UPDATE(event.tg_event);
+
+    RowInFlight row{call.fn_mcxt, table.table(), site.definition.index,
+                    RelationGetRelid(event.tg_relation), site.keys};
+    const std::optional<RowInFlight> previous = rows_in_flight::take_previous(row);
+
+    TupleTableSlot *new_row = is_update ? event.tg_newslot : event.tg_trigslot;
+    // The executor sets this later, for the same reason: a generated column may use it.
+    new_row->tts_tableOid = row.leaf;
+    const IndexKey key = site.keys->key_of(new_row);
+    row.needs_verdict = !(is_update ? binding->update_is_final : binding->insert_is_final);
+    if (is_update)
+        row.replaces = event.tg_trigslot->tts_tid;
+
+    const Change change = is_update
+                              ? kind_of_update(table, site.keys->key_of(event.tg_trigslot), key)
+                              : kind_of_insert(table, previous, key);
+    if (!key.empty() && change != Change::update_keeping_key) {
+        const LockId lock = table.lock_for(key);
+        const Census census = table.lock_and_count(lock, key, 1);
+        if (census.holders == 0) {
+            row.lock = lock;
+        } else {
+            locks::release(lock);
+            if (site.skips && change == Change::insert) {
+                require_visible_writer(table.subject(), census.holder_writer);
+                return false;
+            }
+            row.needs_verdict = true;
+        }
+    }
+    rows_in_flight::add(row);
+    return true;
+}
+
+bool needs_verdict(Oid leaf, const char *guard) {
+    const std::optional<RowInFlight> row = rows_in_flight::take_stored(leaf, guard);
+    return !row || row->needs_verdict;
+}
+
+void give_verdict(const TriggerData &event, FmgrInfo &call) {
+    const Binding *binding = bind(event, call);
+    if (binding == nullptr)
+        return;
+    const KeyMaker &keys = *binding->site->keys;
+    IndexKey key = keys.key_of(event.tg_trigslot);
+    if (TRIGGER_FIRED_BY_UPDATE(event.tg_event)) {
+        const IndexKey old_key = std::exchange(key, keys.key_of(event.tg_newslot));
+        if (binding->table->rules().same(old_key, key))
+            return;
+    }
+    if (!key.empty())
+        binding->table->require_unique(key);
+}
+
+} // namespace advisory_ingest::guard

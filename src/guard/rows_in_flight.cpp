@@ -1,0 +1,77 @@
+#include "guard/rows_in_flight.h"
+
+namespace advisory_ingest::guard::rows_in_flight {
+
+namespace {
+
+// Outer statements come first. No row outlives its resource owner, and so its transaction.
+Vector<RowInFlight> rows;
+
+bool of_one_guard(const RowInFlight &left, const RowInFlight &right) {
+    return left.guarded_table == right.guarded_table && strcmp(left.guard, right.guard) == 0;
+}
+
+// Removes the innermost row that matches.
+template <typename Matches>
+std::optional<RowInFlight> take(Matches matches) {
+    for (RowInFlight *row = rows.end(); row != rows.begin();) {
+        if (!matches(*--row))
+            continue;
+        const RowInFlight taken = *row;
+        std::copy(row + 1, rows.end(), row);
+        rows.pop_back();
+        if (taken.lock) {
+            ResourceOwner current = std::exchange(CurrentResourceOwner, taken.owner);
+            locks::release(*taken.lock);
+            CurrentResourceOwner = current;
+        }
+        return taken;
+    }
+    return std::nullopt;
+}
+
+void end_of_statement(void *statement) {
+    while (take([&](const RowInFlight &row) { return row.statement == statement; })) {
+    }
+}
+
+// After an error, the statement's memory can outlast its locks.
+void end_of_resource_owner(ResourceReleasePhase phase, bool, bool, void *) {
+    if (phase == RESOURCE_RELEASE_BEFORE_LOCKS)
+        while (take([](const RowInFlight &row) { return row.owner == CurrentResourceOwner; })) {
+        }
+}
+
+} // namespace
+
+void watch(MemoryContext statement) {
+    if (rows.data() == nullptr) {
+        in_context(TopMemoryContext, [] { rows.reserve(8); });
+        RegisterResourceReleaseCallback(end_of_resource_owner, nullptr);
+    }
+    MemoryContextRegisterResetCallback(statement, in_context(statement, [&] {
+                                           return create<MemoryContextCallback>(end_of_statement,
+                                                                                statement, nullptr);
+                                       }));
+}
+
+void add(const RowInFlight &row) {
+    // A transaction's locks do not hold up its own nested statements.
+    for (RowInFlight &outer : rows)
+        if (outer.lock && of_one_guard(outer, row))
+            outer.needs_verdict = true;
+    rows.push_back(row);
+}
+
+std::optional<RowInFlight> take_previous(const RowInFlight &next) {
+    return take([&](const RowInFlight &row) {
+        return row.statement == next.statement && of_one_guard(row, next);
+    });
+}
+
+std::optional<RowInFlight> take_stored(Oid leaf, const char *guard) {
+    return take(
+        [&](const RowInFlight &row) { return row.leaf == leaf && strcmp(row.guard, guard) == 0; });
+}
+
+} // namespace advisory_ingest::guard::rows_in_flight

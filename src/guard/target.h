@@ -1,0 +1,65 @@
+// What get-or-create knows about a table: the index that defines its keys, and its id.
+#pragma once
+
+#include "engine/key_reader.h"
+#include "guard/index_choice.h"
+#include "guard/keyed_table.h"
+#include "guard/row_writer.h"
+
+namespace advisory_ingest::guard {
+
+class Target {
+public:
+    // With a null index, it takes the table's only guard or unique key.
+    static const Target &open(Oid table, const char *index);
+    Target(Dependencies &dependencies, Oid table, Oid index);
+
+    const KeyedTable &table() const { return *table_; }
+    TupleDesc description() const { return description_; }
+    const RowIdentity &identity() const { return identity_; }
+    RowWriter &writer() const { return *writer_; }
+
+    // The key is a value for each column that the index's key is made from.
+    WantedRow read_key(const Argument &key) const;
+    WantedRow read_object(JsonbValue &object, const Position &position) const;
+
+    // Raises unless the caller may read the key, and the id or the whole row.
+    void require_select(Returning returning) const;
+    // The oldest row with the key that the active snapshot shows, whoever may see it.
+    struct Found {
+        Row row;
+        Oid leaf;
+        ItemPointerData position;
+    };
+    std::optional<Found> find(IndexKey key) const;
+    // Nothing if row security hides the row.
+    std::optional<NullableDatum> result_for(const Found &found, Returning returning) const;
+
+private:
+    void read_index(Relation table, Relation index, bool nulls_distinct);
+    void compute_key(WantedRow &wanted, const Position &position) const;
+    bool is_older(const Found &left, const Found &right) const;
+
+    KeyedTable *table_;
+    TupleDesc description_;
+    RowIdentity identity_;
+    RowWriter *writer_;
+    Statement *fetch_id_ = nullptr;
+    Statement *fetch_row_;
+    bool has_virtual_columns_ = false;
+    Expression *object_to_row_;
+    KeyMaker *keys_ = nullptr;
+    KeyReader *key_reader_ = nullptr;
+    TupleTableSlot *scratch_row_;
+
+    Vector<AttrNumber> key_columns_;
+    // A column on which the key or the predicate depends.
+    struct Input {
+        AttrNumber number;
+        Expression *default_value; // null if it cannot be known before the insert
+    };
+    Vector<Input> inputs_;
+    Vector<std::span<AttrNumber>> leaf_columns_; // each leaf's numbers for the table's columns
+};
+
+} // namespace advisory_ingest::guard
