@@ -187,9 +187,8 @@ void set_guard(Oid index, OnDuplicate on_duplicate, bool nulls_distinct) {
                            name, on_duplicate, nulls_distinct};
     check_guardable(guard, index);
     guard.write();
-    // What a clean-up found no longer holds if more rows now count as equal.
-    if (existing && existing->nulls_distinct && !nulls_distinct)
-        guard.forget_progress();
+    // More rows may now count as equal, or the triggers may have been off.
+    guard.forget_progress();
 }
 
 void drop_guard(Oid index, bool if_exists) {

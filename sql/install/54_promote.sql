@@ -1,0 +1,154 @@
+
+-- Replacing a guard by a real unique index.
+
+CREATE FUNCTION advisory_ingest.promotion_obstacle(index regclass) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'a unique index cannot skip duplicates'
+    FROM advisory_ingest.guard_definitions g
+    WHERE g.index = promotion_obstacle.index AND g.on_duplicate = 'skip'
+    UNION ALL
+    SELECT format('a unique index must include the partition key of table %s', p.partrelid::regclass)
+    FROM advisory_ingest.index_tree(index) AS tree
+    JOIN pg_index i ON i.indexrelid = tree.member
+    JOIN pg_partitioned_table p ON p.partrelid = i.indrelid
+    CROSS JOIN generate_series(0, p.partnatts - 1) AS part
+    WHERE p.partattrs[part] = 0 OR NOT EXISTS (
+        SELECT FROM generate_series(0, i.indnkeyatts - 1) AS n
+        WHERE i.indkey[n] = p.partattrs[part] AND i.indcollation[n] = p.partcollation[part])
+    LIMIT 1
+$$;
+COMMENT ON FUNCTION advisory_ingest.promotion_obstacle IS
+    'internal: why no unique index can ever take a guard''s place, or null';
+
+-- "ON table USING ..." for a unique index like this one: as the server would print it, and to run.
+CREATE FUNCTION advisory_ingest.unique_index_sql(
+    index regclass, nulls_distinct boolean, OUT printed text, OUT runnable text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT body || predicate, body || coalesce(' TABLESPACE ' || quote_ident(s.spcname), '') || predicate
+    FROM pg_index i
+    JOIN pg_class c ON c.oid = i.indexrelid
+    LEFT JOIN pg_tablespace s ON s.oid = c.reltablespace,
+    concat(' WHERE ' || pg_get_expr(i.indpred, i.indrelid)) AS predicate,
+    substr(pg_get_indexdef(i.indexrelid),
+           length(format('CREATE INDEX %I ON %s', c.relname,
+                         CASE WHEN c.relkind = 'I' THEN 'ONLY ' END)) + 1) AS tail,
+    regexp_replace('ON ' || left(tail, length(tail) - length(predicate)),
+                   '( NULLS NOT DISTINCT)?( WITH \([^()]*\))?$',
+                   CASE WHEN nulls_distinct THEN '\2' ELSE ' NULLS NOT DISTINCT\2' END) AS body
+    WHERE i.indexrelid = index
+$$;
+COMMENT ON FUNCTION advisory_ingest.unique_index_sql IS
+    'internal: the definition of a unique index that is otherwise like the given one';
+
+-- Each partition's index, or the table's own, gets a unique replacement beside it.
+CREATE FUNCTION advisory_ingest.replacements(index regclass)
+RETURNS TABLE (original name, replacement text, is_valid boolean, build text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    guard advisory_ingest.guard_definitions;
+    obstacle text := advisory_ingest.promotion_obstacle(index);
+    leaf record;
+BEGIN
+    SELECT * INTO guard FROM advisory_ingest.guard_definitions g WHERE g.index = replacements.index;
+    IF NOT FOUND THEN
+        RAISE undefined_object USING MESSAGE = format('index %s has no guard', index),
+            HINT = 'Call advisory_ingest.guard_unique() first.';
+    ELSIF obstacle IS NOT NULL THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('cannot promote guard "%s": %s', guard.index_name, obstacle);
+    END IF;
+
+    FOR leaf IN
+        SELECT c.relname, c.relnamespace::regnamespace AS schema, new_name, definition.*
+        FROM advisory_ingest.index_tree(index) AS tree
+        JOIN pg_class c ON c.oid = tree.member,
+        advisory_ingest.name_with_suffix(c.relname::text, '_unique'::text) AS new_name,
+        advisory_ingest.unique_index_sql(tree.member, guard.nulls_distinct) AS definition
+        WHERE tree.is_leaf ORDER BY c.relname
+    LOOP
+        original := leaf.relname;
+        replacement := format('%s.%I', leaf.schema, leaf.new_name);
+        is_valid := (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(replacement));
+        build := format('CREATE UNIQUE INDEX CONCURRENTLY %I %s', leaf.new_name, leaf.runnable);
+        IF to_regclass(replacement) IS NOT NULL
+           AND pg_get_indexdef(to_regclass(replacement))
+               IS DISTINCT FROM format('CREATE UNIQUE INDEX %I %s', leaf.new_name, leaf.printed) THEN
+            RAISE duplicate_table USING
+                MESSAGE = format('%s exists, and is not the index that promotion needs', replacement),
+                HINT = 'Rename it or drop it.';
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.replacements IS
+    'internal: the unique indexes that a promotion needs, and whether they are built';
+
+CREATE FUNCTION advisory_ingest.promote(index regclass) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    duplicate record;
+BEGIN
+    -- Raises unless it is a B-tree index.
+    PERFORM advisory_ingest.key_sql(index);
+    IF (SELECT indisunique FROM pg_index WHERE indexrelid = index) THEN
+        RETURN;
+    END IF;
+
+    RETURN QUERY
+        SELECT step
+        FROM advisory_ingest.replacements(index),
+        unnest(ARRAY[CASE WHEN NOT is_valid THEN 'DROP INDEX CONCURRENTLY ' || replacement END,
+                     CASE WHEN is_valid IS NOT TRUE THEN build END]) AS step
+        WHERE step IS NOT NULL;
+    IF FOUND THEN
+        FOR duplicate IN SELECT * FROM advisory_ingest.find_duplicates(index) LIMIT 1 LOOP
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('cannot promote guard %s: duplicates remain', index),
+                DETAIL = format('Key %s has %s copies.', duplicate.key, duplicate.copies),
+                HINT = 'Call advisory_ingest.remove_duplicates() first.';
+        END LOOP;
+    END IF;
+    RETURN NEXT format('SELECT advisory_ingest.finish_promotion(%L::regclass)', index);
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.promote IS
+    'the statements still needed to replace a guard by a unique index of the same name';
+
+-- It checks for itself, because \gexec carries on after a statement that fails.
+CREATE FUNCTION advisory_ingest.finish_promotion(index regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    unbuilt text;
+    statements text[];
+    statement text;
+BEGIN
+    EXECUTE format('LOCK %s IN ACCESS EXCLUSIVE MODE', (advisory_ingest.key_sql(index)).source);
+    SELECT min(replacement) FILTER (WHERE is_valid IS NOT TRUE),
+           array_agg(format('ALTER INDEX %s RENAME TO %I', replacement, original))
+    INTO unbuilt, statements
+    FROM advisory_ingest.replacements(index);
+    IF unbuilt IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('index %s is missing or not valid', unbuilt),
+            HINT = 'Run the statements of advisory_ingest.promote() again.';
+    END IF;
+
+    -- A partitioned index adopts the indexes that its partitions have, and so reads no rows.
+    SELECT array_remove(ARRAY[format('DROP INDEX %s', g.index)] || statements || ARRAY[
+               CASE WHEN c.relkind = 'I' THEN format('CREATE UNIQUE INDEX %I %s', c.relname, runnable) END,
+               format('COMMENT ON INDEX %s IS %L', g.index, obj_description(c.oid, 'pg_class'))], NULL)
+    INTO statements
+    FROM advisory_ingest.guard_definitions g
+    JOIN pg_class c ON c.oid = g.index,
+    advisory_ingest.unique_index_sql(g.index, g.nulls_distinct)
+    WHERE g.index = finish_promotion.index;
+
+    PERFORM advisory_ingest.drop_guard(index, false);
+    FOREACH statement IN ARRAY statements LOOP
+        EXECUTE statement;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.finish_promotion IS
+    'the last step of promote: swaps the guard and its index for the unique index, under a brief lock';
