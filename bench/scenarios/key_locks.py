@@ -12,6 +12,11 @@ BATCH = f"FROM batches WHERE n = :n % {BATCHES}"
 # A stock lock table overflows at a few times this, so a user would let keys share locks.
 MOST_LOCKS = 1024
 
+ROW_BY_ROW = Side(
+    "the same, ordered by key, a result row each",
+    f"SELECT pg_advisory_xact_lock(hashtext(k)) FROM unnest((SELECT keys {BATCH})) k ORDER BY k",
+)
+
 
 def hash_of_key(keys: int) -> str:
     return "hashtext(k)" if keys <= MOST_LOCKS else f"hashtext(k) & {MOST_LOCKS - 1}"
@@ -48,6 +53,8 @@ def scenarios(size: Size) -> Iterator[Scenario]:
         for keys in (1, 10, 100, 1000, 10_000, 100_000):
             load = locking(size, function, keys)
             is_headline = (function, keys) == ("lock_keys", 1000)
-            yield replace(load, suite="default", targets=[faster(1.5)]) if is_headline else load
+            if is_headline:
+                load = replace(load, suite="default", targets=[faster(1.5)], others=[ROW_BY_ROW])
+            yield load
     for clients in (2, 4):
         yield locking(size, "lock_keys", 1000, clients)

@@ -4,12 +4,6 @@
 
 namespace advisory_ingest {
 
-LOCKTAG LockId::tag() const {
-    LOCKTAG tag;
-    SET_LOCKTAG_ADVISORY(tag, database, object, slot, static_cast<uint16>(kind));
-    return tag;
-}
-
 std::optional<LockId> LockId::of_tag(const LOCKTAG &tag) {
     if (tag.locktag_type != LOCKTAG_ADVISORY)
         return std::nullopt;

@@ -28,7 +28,11 @@ struct LockId {
     Oid database = MyDatabaseId;
 
     auto operator<=>(const LockId &) const = default;
-    LOCKTAG tag() const;
+    LOCKTAG tag() const {
+        LOCKTAG tag;
+        SET_LOCKTAG_ADVISORY(tag, database, object, slot, static_cast<uint16>(kind));
+        return tag;
+    }
 
     // Object and slot as one number, which sorts as they do.
     static LockId of_number(LockKind kind, uint64 number) {

@@ -1,8 +1,9 @@
 #include "key_lock/key_locks.h"
 
 #include "engine/budget.h"
-#include "engine/key_reader.h"
+#include "engine/keys.h"
 #include "engine/label.h"
+#include "key_lock/key_set.h"
 
 namespace advisory_ingest {
 
@@ -12,49 +13,6 @@ using budget::Need;
 using budget::Reservation;
 using Waiting = KeyNamespace::Waiting;
 
-LockId key_lock(uint64 hash) {
-    return LockId::of_number(LockKind::user_key, hash);
-}
-
-// Calls visit with the hash of each key's text.
-template <typename Visit>
-void hash_keys(const Argument &keys, uint64 seed, Visit visit) {
-    const KeyReader reader(std::array{ColumnType{TEXTOID}});
-    MemoryContext scratch = create_scratch_context();
-    keys.for_each([&](size_t index) {
-        in_scratch(scratch, [&] {
-            Datum key = 0;
-            reader.read(keys, index, {&key, 1});
-            const char *text = DatumGetPointer(key);
-            visit(hash_of({VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text)}, seed));
-        });
-    });
-    MemoryContextDelete(scratch);
-}
-
-// The keys' hashes, ascending and without repeats; nothing if there are more than limit. All keys
-// are checked, but a million of them are neither stored nor sorted.
-std::optional<std::span<uint64>> distinct_hashes(const Argument &keys, uint64 seed, size_t limit) {
-    const std::span<uint64> hashes = allocate<uint64>(std::min(keys.size(), 2 * limit));
-    size_t count = 0;
-    bool too_many = false;
-    const auto drop_repeats = [&] {
-        const std::span<uint64> filled = hashes.first(count);
-        std::ranges::sort(filled);
-        count -= std::ranges::unique(filled).size();
-        too_many = count > limit;
-    };
-    hash_keys(keys, seed, [&](uint64 hash) {
-        if (!too_many && count == hashes.size())
-            drop_repeats();
-        if (!too_many)
-            hashes[count++] = hash;
-    });
-    if (!too_many)
-        drop_repeats();
-    return too_many ? std::nullopt : std::optional(hashes.first(count));
-}
-
 // One call's dealings with the lock manager.
 class Attempt {
 public:
@@ -62,10 +20,10 @@ public:
         : label_(name), namespace_lock_(namespace_lock), waiting_(waiting),
           was_sharing_(locks::is_held(namespace_lock, ShareLock)) {}
 
-    bool run(std::optional<std::span<uint64>> hashes) {
+    bool run(std::optional<std::span<KeyLock>> keys) {
         if (locks::is_held(namespace_lock_))
             return true;
-        const Outcome outcome = hashes ? lock_each(*hashes) : Outcome::no_room;
+        const Outcome outcome = keys ? lock_each(*keys) : Outcome::no_room;
         const bool locked = outcome == Outcome::no_room ? lock_all() : outcome == Outcome::locked;
         label_.hide();
         return locked;
@@ -87,33 +45,33 @@ private:
     // Both modes of the namespace's lock use one slot.
     int namespace_slots() const { return was_sharing_ ? 0 : 1; }
 
-    Outcome lock_each(std::span<uint64> hashes) {
+    Outcome lock_each(std::span<KeyLock> keys) {
         if (was_sharing_) {
-            const auto is_held = [](uint64 hash) { return locks::is_held(key_lock(hash)); };
-            hashes = hashes.first(hashes.size() - std::ranges::remove_if(hashes, is_held).size());
-            return hashes.empty() ? Outcome::locked : lock_new_keys(hashes);
+            const auto is_held = [](const KeyLock &key) { return locks::is_held(key.id()); };
+            keys = keys.first(keys.size() - std::ranges::remove_if(keys, is_held).size());
+            return keys.empty() ? Outcome::locked : lock_new_keys(keys);
         }
         // This comes before the permits, or those who queue behind an exclusive holder would use up
         // the budget and send each other the exclusive way.
         if (!take(namespace_lock_, ShareLock))
             return Outcome::busy;
-        const Outcome outcome = lock_new_keys(hashes);
+        const Outcome outcome = lock_new_keys(keys);
         if (outcome != Outcome::locked)
             locks::release(namespace_lock_, ShareLock);
         return outcome;
     }
 
-    Outcome lock_new_keys(std::span<const uint64> hashes) {
-        const int slots = static_cast<int>(hashes.size()) + namespace_slots();
+    Outcome lock_new_keys(std::span<const KeyLock> keys) {
+        const int slots = static_cast<int>(keys.size()) + namespace_slots();
         const auto room = Reservation::make(slots + label_.lock_count(), Need::optional);
         if (!room)
             return Outcome::no_room;
-        for (size_t taken = 0; taken < hashes.size(); taken++) {
+        for (size_t taken = 0; taken < keys.size(); taken++) {
             CHECK_FOR_INTERRUPTS();
-            if (take(key_lock(hashes[taken])))
+            if (take(keys[taken].id()))
                 continue;
-            for (const uint64 hash : hashes.first(taken))
-                locks::release(key_lock(hash));
+            for (const KeyLock &key : keys.first(taken))
+                locks::release(key.id());
             room->cancel();
             return Outcome::busy;
         }
@@ -149,22 +107,20 @@ private:
 KeyNamespace::KeyNamespace(const char *name) : name_(name), hash_(hash_of(name, 0)) {}
 
 LockId KeyNamespace::lock_of(const Argument &key) const {
-    LockId lock{};
-    hash_keys(key, hash_, [&](uint64 hash) { lock = key_lock(hash); });
-    return lock;
+    return key_locks_of(key, hash_, 1)->front().id(); // NOLINT(bugprone-unchecked-optional-access)
 }
 
 bool KeyNamespace::lock(const Argument &keys, Waiting waiting) const {
     if (keys.size() == 0)
         return true;
-    const auto hashes = distinct_hashes(keys, hash_, budget::largest_reservation());
+    const auto wanted = key_locks_of(keys, hash_, budget::largest_reservation());
 
     // The locks go straight to the transaction or savepoint. A portal's could end before it, with a
     // failed cursor, although later calls rely on them. After an error the server resets the owner.
     ResourceOwner owner = std::exchange(CurrentResourceOwner, CurTransactionResourceOwner);
     bool locked = false;
     with_error_context([&] { errcontext("locking keys in namespace \"%s\"", name_); },
-                       [&] { locked = Attempt(name_, own_lock(), waiting).run(hashes); });
+                       [&] { locked = Attempt(name_, own_lock(), waiting).run(wanted); });
     CurrentResourceOwner = owner;
     return locked;
 }

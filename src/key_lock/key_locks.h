@@ -2,7 +2,7 @@
 //
 // A namespace has one lock of its own, and each key in it another. A caller either
 //
-//   - shares the namespace's lock and then takes its keys' locks in ascending order, or,
+//   - shares the namespace's lock and then takes its keys' locks in one order, or,
 //   - where the lock table has no room for those (see engine/budget.h), takes the namespace's lock
 //     exclusively, which covers every key in it.
 //

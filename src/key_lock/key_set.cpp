@@ -1,0 +1,74 @@
+#include "key_lock/key_set.h"
+
+#include "engine/key_reader.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+// As many as choose the server's partition and its list of free entries.
+constexpr int partition_bits = 5;
+constexpr size_t keys_between_resets = 256;
+
+KeyLock lock_with_hash(uint64 hash) {
+    const LOCKTAG tag = KeyLock{0, hash}.id().tag();
+    return {uint64{LockTagHashCode(&tag)} << (64 - partition_bits) | hash >> partition_bits, hash};
+}
+
+// Calls visit with the hash of each key's text.
+template <typename Visit>
+void hash_keys(const Argument &keys, uint64 seed, Visit visit) {
+    const KeyReader reader(std::array{ColumnType{TEXTOID}});
+    MemoryContext scratch = create_scratch_context();
+    in_context(scratch, [&] {
+        keys.for_each([&](size_t index) {
+            if (index % keys_between_resets == 0)
+                MemoryContextReset(scratch);
+            Datum key = 0;
+            reader.read(keys, index, {&key, 1});
+            const char *text = DatumGetPointer(key);
+            visit(hash_of({VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text)}, seed));
+        });
+    });
+    MemoryContextDelete(scratch);
+}
+
+// Places are spread evenly, so one pass by their leading bits leaves little to compare.
+void sort(std::span<KeyLock> locks) {
+    const int shift = 63 - static_cast<int>(std::bit_width(locks.size()));
+    const std::span<uint32> starts = allocate_zeroed<uint32>(size_t{1} << (64 - shift));
+    for (const KeyLock &lock : locks)
+        starts[lock.place >> shift]++;
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), uint32{0});
+    const std::span<KeyLock> unsorted = copy_of<KeyLock>(locks);
+    for (const KeyLock &lock : unsorted)
+        locks[starts[lock.place >> shift]++] = lock;
+    std::ranges::sort(locks);
+    pfree(unsorted.data());
+    pfree(starts.data());
+}
+
+} // namespace
+
+std::optional<std::span<KeyLock>> key_locks_of(const Argument &keys, uint64 namespace_hash,
+                                               size_t limit) {
+    const std::span<KeyLock> locks = allocate<KeyLock>(std::min(keys.size(), 2 * limit));
+    size_t count = 0;
+    bool too_many = false;
+    const auto drop_repeats = [&] {
+        sort(locks.first(count));
+        count -= std::ranges::unique(locks.first(count)).size();
+        too_many = count > limit;
+    };
+    hash_keys(keys, namespace_hash, [&](uint64 hash) {
+        if (!too_many && count == locks.size())
+            drop_repeats();
+        if (!too_many)
+            locks[count++] = lock_with_hash(hash);
+    });
+    if (!too_many)
+        drop_repeats();
+    return too_many ? std::nullopt : std::optional(locks.first(count));
+}
+
+} // namespace advisory_ingest
