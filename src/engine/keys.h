@@ -39,6 +39,11 @@ struct KeyColumn {
         return {VARDATA_ANY(start), VARSIZE_ANY_EXHDR(start)};
     }
 
+    // For a value that comes from a table.
+    Datum untoasted(Datum value) const {
+        return length == -1 ? PointerGetDatum(PG_DETOAST_DATUM_PACKED(value)) : value;
+    }
+
     uint64 hash(Datum value, uint64 seed) const;
     bool equal(Datum left, Datum right) const {
         return bytewise ? bytes(left) == bytes(right)

@@ -70,6 +70,7 @@ extern "C" {
 #include <pgstat.h>
 #include <rewrite/rewriteHandler.h>
 #include <rewrite/rewriteManip.h>
+#include <rewrite/rowsecurity.h>
 #include <storage/bufmgr.h>
 #include <storage/latch.h>
 #include <storage/lmgr.h>

@@ -1,0 +1,60 @@
+// The ledger's index: from a hash to the places in the key log that may hold its key.
+//
+// A hit must be confirmed in the log, so a stale or repeated entry does no harm. Only a missing
+// entry could admit a duplicate.
+#pragma once
+
+#include "ledger/group.h"
+
+namespace advisory_ingest {
+
+class HashIndex {
+public:
+    // Reads the metapage. The caller holds a lock on the log and on the index.
+    explicit HashIndex(Relation index) : pages_(index), meta_(pages_.read_meta()) {}
+
+    const IndexPages &pages() const { return pages_; }
+    const MetaPage &meta() const { return meta_; }
+    void reread_meta() { meta_ = pages_.read_meta(); }
+
+    // Whether there are groups, complete or not, whose entries come from that source.
+    bool is_started_from(const IndexSource &source) const {
+        return meta_.state != IndexState::empty && meta_.source == source;
+    }
+    bool is_complete_for(const IndexSource &source) const {
+        return meta_.state == IndexState::complete && meta_.source == source;
+    }
+    // Drops all entries and draws a new seed. The index must not be started from this source, which
+    // also keeps everybody else out of its groups.
+    void start_over(const IndexSource &source);
+
+    // For items in the order of their hash(): calls after_item(index) once it has appended that
+    // item's entries to found. It runs under a buffer lock.
+    template <typename Item, typename AfterItem>
+    void find(std::span<const Item> items, Vector<Entry> &found, AfterItem after_item) const {
+        for (size_t i = 0; i < items.size();) {
+            const Group group = lock_group(items[i].hash(), share);
+            for (const Hash end = group.head().end(); i < items.size() && items[i].hash() < end;
+                 i++) {
+                if (group.may_contain(items[i].hash()))
+                    group.find(items[i].hash(), found);
+                after_item(i);
+            }
+            group.release();
+        }
+    }
+
+    // The entries are sorted.
+    void add(std::span<const Entry> entries) const;
+
+    Group lock_group(Hash hash, int mode) const;
+
+private:
+    struct Shortcuts;
+    Shortcuts &shortcuts() const;
+
+    IndexPages pages_;
+    MetaPage meta_;
+};
+
+} // namespace advisory_ingest

@@ -1,0 +1,265 @@
+#include "ledger/key_log.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+enum Column : AttrNumber {
+    claimed_at_column = 1,
+    forgotten_column,
+    marks_column,
+    first_key_column
+};
+
+constexpr std::array<Oid, first_key_column - 1> fixed_column_types{TIMESTAMPTZOID, BOOLOID,
+                                                                   INT8ARRAYOID};
+
+} // namespace
+
+KeyShape shape_of_log(Relation log) {
+    TupleDesc description = RelationGetDescr(log);
+    Vector<KeyColumn> columns;
+    bool fits = log->rd_tableam == GetHeapamTableAmRoutine() &&
+                description->natts >= first_key_column &&
+                description->natts < first_key_column + INDEX_MAX_KEYS;
+    for (int i = 0; fits && i < description->natts; i++) {
+        const auto *attribute = TupleDescAttr(description, i);
+        if (i + 1 < first_key_column) {
+            fits = attribute->atttypid == fixed_column_types[i];
+            continue;
+        }
+        const Oid element = get_element_type(attribute->atttypid);
+        fits = OidIsValid(element);
+        if (fits)
+            columns.push_back(KeyColumn::of(element, attribute->attcollation));
+    }
+    if (!fits)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("table \"%s\" does not have the columns of a key log",
+                       RelationGetRelationName(log)));
+    return {columns};
+}
+
+std::span<const ColumnType> key_types_of_log(Relation log) {
+    Vector<ColumnType> types;
+    for (int i = first_key_column - 1; i < RelationGetNumberOfAttributes(log); i++) {
+        const auto *attribute = TupleDescAttr(RelationGetDescr(log), i);
+        types.push_back({get_element_type(attribute->atttypid), attribute->atttypmod});
+    }
+    return types;
+}
+
+LogReader::LogReader(Relation log, KeyShape shape)
+    : log_(log), shape_(shape), cursors_(allocate<Cursor>(shape.width())),
+      key_(allocate<Datum>(shape.width())) {}
+
+void LogReader::release() {
+    if (BufferIsValid(buffer_))
+        ReleaseBuffer(std::exchange(buffer_, InvalidBuffer));
+    state_ = State::gone;
+}
+
+// A stale entry can point past the end of a log that vacuum has shortened.
+bool LogReader::pin(BlockNumber block) {
+    if (BufferIsValid(buffer_) && BufferGetBlockNumber(buffer_) == block)
+        return true;
+    release();
+    // The size last seen is forgotten on truncation, and spares a system call.
+    const BlockNumber size_last_seen = RelationGetSmgr(log_)->smgr_cached_nblocks[MAIN_FORKNUM];
+    if ((size_last_seen == InvalidBlockNumber || block >= size_last_seen) &&
+        block >= RelationGetNumberOfBlocks(log_))
+        return false;
+    buffer_ = ReadBufferExtended(log_, MAIN_FORKNUM, block, RBM_NORMAL, ring_);
+    return true;
+}
+
+OffsetNumber LogReader::last_offset(BlockNumber block) {
+    if (!pin(block))
+        return InvalidOffsetNumber;
+    LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+    const OffsetNumber last = PageGetMaxOffsetNumber(BufferGetPage(buffer_));
+    LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
+    return last;
+}
+
+// Claims go by the latest state and not by a snapshot, so a row whose deletion has committed is
+// gone for everybody at once, and one that is only being deleted still counts.
+LogReader::State LogReader::judge_row() {
+    Page page = BufferGetPage(buffer_);
+    const OffsetNumber offset = row_.t_self.ip_posid;
+    if (offset < FirstOffsetNumber || offset > PageGetMaxOffsetNumber(page))
+        return State::gone;
+    ItemId slot = PageGetItemId(page, offset);
+    if (!ItemIdIsNormal(slot))
+        return State::gone;
+    row_.t_data = reinterpret_cast<HeapTupleHeader>(PageGetItem(page, slot));
+    row_.t_len = ItemIdGetLength(slot);
+    row_.t_tableOid = RelationGetRelid(log_);
+
+    TransactionId dead_after = InvalidTransactionId;
+    const HTSV_Result verdict = HeapTupleSatisfiesVacuumHorizon(&row_, buffer_, &dead_after);
+    if (verdict == HEAPTUPLE_DEAD || verdict == HEAPTUPLE_RECENTLY_DEAD)
+        return State::gone;
+    writer_ = HeapTupleHeaderGetXmin(row_.t_data);
+    if (verdict == HEAPTUPLE_LIVE)
+        return State::committed;
+    if (TransactionIdIsCurrentTransactionId(writer_))
+        return State::own;
+    return verdict == HEAPTUPLE_INSERT_IN_PROGRESS ? State::in_doubt : State::committed;
+}
+
+LogReader::State LogReader::visit(ItemPointerData address) {
+    if (state_ != State::gone && ItemPointerEquals(&address, &row_.t_self))
+        return state_;
+    if (!pin(ItemPointerGetBlockNumberNoCheck(&address)))
+        return State::gone;
+    row_.t_self = address;
+    key_count_.reset();
+    LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+    state_ = judge_row();
+    LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
+    return state_;
+}
+
+Datum LogReader::field(AttrNumber number, bool &is_null) const {
+    return heap_getattr(const_cast<HeapTuple>(&row_), number, RelationGetDescr(log_), &is_null);
+}
+
+TimestampTz LogReader::claimed_at() const {
+    bool is_null = false;
+    const Datum value = field(claimed_at_column, is_null);
+    return is_null ? DT_NOBEGIN : DatumGetTimestampTz(value);
+}
+
+bool LogReader::is_tombstone() const {
+    bool is_null = false;
+    return DatumGetBool(field(forgotten_column, is_null));
+}
+
+void LogReader::raise_malformed() const {
+    ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+            errmsg("row (%u,%u) of key log \"%s\" is malformed",
+                   ItemPointerGetBlockNumberNoCheck(&row_.t_self), row_.t_self.ip_posid,
+                   RelationGetRelationName(log_)),
+            errdetail("Its arrays must be equally long, with at most %zu elements and no nulls.",
+                      max_keys_per_row));
+    pg_unreachable();
+}
+
+ArrayType *LogReader::array_field(AttrNumber number) const {
+    bool is_null = false;
+    const Datum value = field(number, is_null);
+    if (is_null)
+        return nullptr;
+    ArrayType *array = DatumGetArrayTypeP(value);
+    if (ARR_NDIM(array) != 1 || array_contains_nulls(array))
+        raise_malformed();
+    return array;
+}
+
+void LogReader::unpack() {
+    std::optional<size_t> count;
+    const auto elements_of = [&](ArrayType *array) {
+        const size_t length = array != nullptr ? ARR_DIMS(array)[0] : 0;
+        if (length == 0 || length > max_keys_per_row || length != count.value_or(length))
+            raise_malformed();
+        count = length;
+        return ARR_DATA_PTR(array);
+    };
+    for (size_t i = 0; i < shape_.width(); i++) {
+        const char *start = elements_of(array_field(static_cast<AttrNumber>(first_key_column + i)));
+        cursors_[i] = {start, start, 0};
+    }
+    ArrayType *marks = array_field(marks_column);
+    marks_ = marks != nullptr ? reinterpret_cast<const int64 *>(elements_of(marks)) : nullptr;
+    key_count_ = count;
+}
+
+size_t LogReader::key_count() {
+    if (!key_count_)
+        unpack();
+    return *key_count_;
+}
+
+Key LogReader::key(size_t position) {
+    Assert(position < key_count());
+    for (size_t i = 0; i < shape_.width(); i++) {
+        const KeyColumn &column = shape_.columns[i];
+        Cursor &cursor = cursors_[i];
+        if (column.length > 0) {
+            cursor.at =
+                cursor.start + position * att_align_nominal(column.length, column.alignment);
+        } else {
+            if (position < cursor.position)
+                cursor = {cursor.start, cursor.start, 0};
+            for (; cursor.position < position; cursor.position++)
+                cursor.at += att_align_nominal(VARSIZE_ANY(cursor.at), column.alignment);
+        }
+        key_[i] = fetch_att(cursor.at, column.by_value, column.length);
+    }
+    return key_;
+}
+
+std::optional<int64> LogReader::mark(size_t position) {
+    return position < key_count() && marks_ != nullptr ? std::optional(marks_[position])
+                                                       : std::nullopt;
+}
+
+LogWriter::LogWriter(Relation log, KeyShape shape, Stamp stamp, bool has_marks,
+                     size_t expected_keys)
+    : log_(log), shape_(shape), stamp_(stamp), has_marks_(has_marks),
+      capacity_(std::min(expected_keys, max_keys_per_row)),
+      columns_(allocate<Datum>(capacity_ * (shape.width() + 1))) {}
+
+size_t LogWriter::stored_size(Key key) const {
+    size_t size = has_marks_ ? sizeof(int64) : 0;
+    for (size_t i = 0; i < shape_.width(); i++) {
+        const KeyColumn &column = shape_.columns[i];
+        size += att_align_nominal(column.bytes(key[i]).size() + (column.length < 0 ? VARHDRSZ : 0),
+                                  column.alignment);
+    }
+    return size;
+}
+
+bool LogWriter::has_room_for(Key key) const {
+    constexpr size_t row_overhead = 48;
+    const size_t overhead = row_overhead + (shape_.width() + 1) * ARR_OVERHEAD_NONULLS(1);
+    return count_ == 0 ||
+           (count_ < capacity_ && overhead + bytes_ + stored_size(key) <= TOAST_TUPLE_THRESHOLD);
+}
+
+void LogWriter::add(Key key, int64 mark) {
+    if (has_marks_)
+        columns_[count_] = Int64GetDatum(mark);
+    for (size_t i = 0; i < shape_.width(); i++)
+        columns_[(i + 1) * capacity_ + count_] = key[i];
+    bytes_ += stored_size(key);
+    count_++;
+}
+
+ItemPointerData LogWriter::write_row() {
+    const int count = static_cast<int>(std::exchange(count_, 0));
+    bytes_ = 0;
+
+    std::array<Datum, first_key_column + INDEX_MAX_KEYS> values;
+    std::array<bool, values.size()> nulls{};
+    values[claimed_at_column - 1] = TimestampTzGetDatum(stamp_.claimed_at);
+    values[forgotten_column - 1] = BoolGetDatum(stamp_.is_tombstone);
+    nulls[marks_column - 1] = !has_marks_;
+    if (has_marks_)
+        values[marks_column - 1] = PointerGetDatum(construct_array(
+            columns_.data(), count, INT8OID, sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+    for (size_t i = 0; i < shape_.width(); i++) {
+        const KeyColumn &column = shape_.columns[i];
+        values[first_key_column - 1 + i] =
+            PointerGetDatum(construct_array(&columns_[(i + 1) * capacity_], count, column.type,
+                                            column.length, column.by_value, column.alignment));
+    }
+
+    HeapTuple row = heap_form_tuple(RelationGetDescr(log_), values.data(), nulls.data());
+    simple_heap_insert(log_, row);
+    bytes_written_ += row->t_len;
+    return row->t_self;
+}
+
+} // namespace advisory_ingest

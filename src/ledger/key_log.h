@@ -1,0 +1,123 @@
+// The key log: an ordinary logged table, and the ledger's only truth.
+//
+//   claimed_at timestamptz, forgotten boolean, marks bigint[], key_1 T1[], key_2 T2[], ...
+//
+// A row holds many keys, one array per key column, and may hold a 64-bit mark for each. Rows are
+// never updated. A key can be in several rows, and the one with the latest claimed_at decides.
+#pragma once
+
+#include "engine/conversion.h"
+#include "engine/keys.h"
+#include "ledger/entry.h"
+
+namespace advisory_ingest {
+
+// Raises unless the table has the columns of a key log.
+KeyShape shape_of_log(Relation log);
+// With their modifiers; for a log that has passed that check.
+std::span<const ColumnType> key_types_of_log(Relation log);
+
+// Reads rows by their address, whether or not any snapshot sees them.
+class LogReader {
+public:
+    enum class State {
+        gone, // rolled back, deleted, or never there
+        in_doubt,
+        own,
+        committed
+    };
+
+    LogReader(Relation log, KeyShape shape);
+
+    // Makes that row the current one. Its page stays pinned, so its slot cannot be reused.
+    State visit(ItemPointerData address);
+    void release();
+
+    // Calls visit_row(address, state) for each row of the block that is not gone, as the current
+    // row.
+    template <typename VisitRow>
+    void visit_block(BlockNumber block, VisitRow visit_row) {
+        const OffsetNumber last = last_offset(block);
+        for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++) {
+            ItemPointerData address;
+            ItemPointerSet(&address, block, offset);
+            if (const State state = visit(address); state != State::gone)
+                visit_row(address, state);
+        }
+    }
+
+    // For long scans, so that they do not flush shared buffers.
+    void use_ring(BufferAccessStrategy ring) { ring_ = ring; }
+
+    // Of the current row, which is not gone.
+    TransactionId writer() const { return writer_; }
+    bool has_external_keys() const { return HeapTupleHasExternal(&row_); }
+    TimestampTz claimed_at() const;
+    bool is_tombstone() const;
+    size_t key_count();
+    Key key(size_t position); // valid until the next call
+    std::optional<int64> mark(size_t position);
+
+private:
+    // Walks an array of keys; going forward is cheap.
+    struct Cursor {
+        const char *start;
+        const char *at;
+        size_t position;
+    };
+
+    bool pin(BlockNumber block);
+    OffsetNumber last_offset(BlockNumber block);
+    State judge_row();
+    Datum field(AttrNumber number, bool &is_null) const;
+    ArrayType *array_field(AttrNumber number) const;
+    void unpack();
+    [[noreturn]] void raise_malformed() const;
+
+    Relation log_;
+    KeyShape shape_;
+    BufferAccessStrategy ring_ = nullptr;
+    Buffer buffer_ = InvalidBuffer;
+    HeapTupleData row_{};
+    State state_ = State::gone;
+    TransactionId writer_ = InvalidTransactionId;
+    std::optional<size_t> key_count_; // known once the row is unpacked
+    const int64 *marks_ = nullptr;
+    std::span<Cursor> cursors_;
+    std::span<Datum> key_;
+};
+
+// Appends keys, as many to a row as fit without TOAST; a long key gets a row of its own. It does
+// not go through the executor, and so leaves the index to the caller.
+class LogWriter {
+public:
+    struct Stamp {
+        TimestampTz claimed_at;
+        bool is_tombstone;
+    };
+
+    // The keys must stay in memory until the row is written.
+    LogWriter(Relation log, KeyShape shape, Stamp stamp, bool has_marks, size_t expected_keys);
+
+    size_t pending() const { return count_; }
+    bool has_room_for(Key key) const;
+    void add(Key key, int64 mark);
+    // Writes the pending keys as one row, in the order of their adding.
+    ItemPointerData write_row();
+    size_t bytes_written() const { return bytes_written_; }
+
+private:
+    size_t stored_size(Key key) const;
+
+    Relation log_;
+    KeyShape shape_;
+    Stamp stamp_;
+    bool has_marks_;
+    size_t capacity_;
+    std::span<Datum> columns_; // the marks, then each key column; capacity_ of each
+    size_t count_ = 0;
+    size_t bytes_ = 0;
+    size_t bytes_written_ = 0;
+};
+
+} // namespace advisory_ingest

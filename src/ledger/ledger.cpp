@@ -1,0 +1,217 @@
+#include "ledger/ledger.h"
+
+#include "ledger/probe.h"
+#include "ledger/rebuild.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+// More buckets would let more writers work at once, but make a small batch pay for a lock per key.
+constexpr int bucket_bits = 4;
+constexpr size_t max_buckets_per_step = 4;
+// About as many uuids as fit in a log row.
+constexpr size_t max_keys_per_step = 120;
+
+uint32 bucket_of(Hash hash) {
+    return hash >> (hash_bits - bucket_bits);
+}
+
+Relation open_index(const LedgerStorage &storage, const Subject &subject) {
+    // A standby has no unlogged pages.
+    if (RecoveryInProgress() || XactReadOnly)
+        ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+                errmsg("cannot write to %s \"%s\" in a read-only transaction", subject.noun,
+                       subject.name));
+    return index_open(storage.pages.index, NoLock);
+}
+
+} // namespace
+
+class Ledger::Batch {
+public:
+    Batch(Ledger &ledger, Action action, Keys keys, std::span<const int64> marks)
+        : ledger_(ledger), shape_(ledger.storage_.shape), action_(action), keys_(keys),
+          marks_(marks), verdicts_(allocate<Verdict>(keys.size())) {}
+
+    std::span<Verdict> run() {
+        std::span<const HashedKey> rest = distinct_keys();
+        MemoryContext scratch = create_scratch_context();
+        while (!rest.empty())
+            in_scratch(scratch, [&] { rest = rest.subspan(run_step(rest)); });
+        if (bytes_written_ > 0 && !ledger_.retention_.is_forever())
+            in_scratch(scratch, [&] {
+                sweep_after_writing(ledger_.log_, shape_, ledger_.index_,
+                                    ledger_.retention_.cutoff(GetCurrentTimestamp()),
+                                    bytes_written_);
+            });
+        MemoryContextDelete(scratch);
+
+        for (Verdict &verdict : verdicts_)
+            verdict = verdicts_[verdict.first];
+        return verdicts_;
+    }
+
+private:
+    // The first of each set of equal keys, by hash. The others' verdicts are pointed at it.
+    std::span<const HashedKey> distinct_keys() {
+        const std::span<HashedKey> all = allocate<HashedKey>(keys_.size());
+        for (uint32 input = 0; input < all.size(); input++) {
+            CHECK_FOR_INTERRUPTS();
+            all[input] = {shorten_hash(shape_.hash(keys_[input], ledger_.index_.meta().seed)),
+                          input};
+        }
+        sort_by_hash(all);
+
+        size_t count = 0;
+        for (const HashedKey key : all) {
+            uint32 first = key.input;
+            for (size_t i = count; first == key.input && i > 0 && all[i - 1].hash() == key.hash();
+                 i--) {
+                CHECK_FOR_INTERRUPTS();
+                if (shape_.equal(keys_[all[i - 1].input], keys_[key.input]))
+                    first = all[i - 1].input;
+            }
+            verdicts_[key.input].first = first;
+            if (first == key.input)
+                all[count++] = key;
+        }
+        return all.first(count);
+    }
+
+    // Deals with some keys from the front, and returns how many.
+    size_t run_step(std::span<const HashedKey> rest) {
+        const size_t max_locks = std::min<size_t>(max_buckets_per_step, locks::headroom());
+        Vector<LockId> buckets;
+        size_t count = 0;
+        for (; count < rest.size(); count++) {
+            // Equal hashes have no order among themselves, so they must be claimed at once.
+            const Hash hash = rest[count].hash();
+            if (count >= max_keys_per_step && hash != rest[count - 1].hash())
+                break;
+            if (!buckets.empty() && buckets.back().slot == bucket_of(hash))
+                continue;
+            if (buckets.size() == max_locks)
+                break;
+            buckets.push_back({LockKind::ledger_bucket, ledger_.storage_.log, bucket_of(hash)});
+        }
+
+        const std::span<const HashedKey> step = rest.first(count);
+        Probe probe(ledger_.log_, shape_, ledger_.index_, keys_, step);
+        if (action_ == Action::peek) {
+            probe.run();
+            judge(step, probe.latest());
+        } else {
+            lock_and_probe(ledger_.subject_, buckets, [&] { return probe.run(); });
+            write(step, judge(step, probe.latest()));
+            release_claim_locks(buckets);
+        }
+        return count;
+    }
+
+    // Gives the verdicts, and returns a time later than every earlier generation of these keys: the
+    // clock can stand still or go back.
+    TimestampTz judge(std::span<const HashedKey> step,
+                      std::span<const std::optional<Generation>> latest) {
+        TimestampTz now = GetCurrentTimestamp();
+        const TimestampTz cutoff = ledger_.retention_.cutoff(now);
+        for (size_t i = 0; i < step.size(); i++) {
+            Verdict &verdict = verdicts_[step[i].input];
+            verdict = {step[i].input, false, false, 0};
+            const std::optional<Generation> &generation = latest[i];
+            if (!generation)
+                continue;
+            now = std::max(now, std::min(generation->claimed_at, END_TIMESTAMP - 2) + 1);
+            if (generation->is_tombstone ||
+                (generation->claimed_at < cutoff && !generation->is_own))
+                continue;
+            require_visible_writer(ledger_.subject_, generation->writer);
+            verdict = {step[i].input, true, generation->mark.has_value(),
+                       generation->mark.value_or(0)};
+        }
+        return now;
+    }
+
+    void write(std::span<const HashedKey> step, TimestampTz time) {
+        LogWriter writer(ledger_.log_, shape_, {time, action_ == Action::forget}, !marks_.empty(),
+                         step.size());
+        const std::span<Hash> pending = allocate<Hash>(step.size());
+        Vector<Entry> entries;
+        entries.reserve(step.size());
+        const auto write_row = [&] {
+            const size_t count = writer.pending();
+            const ItemPointerData row = writer.write_row();
+            for (size_t position = 0; position < count; position++)
+                entries.push_back({pending[position], row, position});
+        };
+
+        for (const HashedKey &key : step) {
+            if (verdicts_[key.input].was_known == (action_ == Action::claim))
+                continue;
+            if (!writer.has_room_for(keys_[key.input]))
+                write_row();
+            pending[writer.pending()] = key.hash();
+            writer.add(keys_[key.input], marks_.empty() ? 0 : marks_[key.input]);
+        }
+        if (writer.pending() > 0)
+            write_row();
+        // Only entries of equal hashes can be out of order.
+        if (!std::ranges::is_sorted(entries))
+            std::ranges::sort(entries);
+        ledger_.index_.add(entries);
+        bytes_written_ += writer.bytes_written();
+    }
+
+    Ledger &ledger_;
+    KeyShape shape_;
+    Action action_;
+    Keys keys_;
+    std::span<const int64> marks_;
+    std::span<Verdict> verdicts_;
+    size_t bytes_written_ = 0;
+};
+
+Ledger::Ledger(const LedgerStorage &storage, Subject subject, Retention retention)
+    : storage_(storage), subject_(subject), retention_(retention),
+      log_(table_open(storage.log, NoLock)), index_(open_index(storage, subject)) {
+    on_behalf_of(subject_, [&] { complete_index(storage_, log_, index_); });
+}
+
+void Ledger::close() {
+    index_close(index_.pages().relation(), NoLock);
+    table_close(log_, NoLock);
+}
+
+std::span<Verdict> Ledger::run(Action action, Keys keys, std::span<const int64> marks) {
+    Assert(keys.width == storage_.shape.width() && (marks.empty() || marks.size() == keys.size()));
+    std::span<Verdict> verdicts;
+    on_behalf_of(subject_, [&] { verdicts = Batch(*this, action, keys, marks).run(); });
+    return verdicts;
+}
+
+std::span<Verdict> Ledger::claim(Keys keys, std::span<const int64> marks) {
+    return run(Action::claim, keys, marks);
+}
+
+std::span<Verdict> Ledger::forget(Keys keys) {
+    return run(Action::forget, keys, {});
+}
+
+std::span<Verdict> Ledger::restate(Keys keys, std::span<const int64> marks) {
+    return run(Action::restate, keys, marks);
+}
+
+std::span<Verdict> Ledger::peek(Keys keys) {
+    return run(Action::peek, keys, {});
+}
+
+// The server's statistics need no shared memory of ours and no lock. No query scans this index, so
+// its counters of tuples read and fetched are free for the purpose.
+void Ledger::count_outcomes(size_t accepted, size_t duplicates) const {
+    Relation index = index_.pages().relation();
+    pgstat_count_index_tuples(index, accepted);
+    for (size_t i = 0; i < duplicates; i++)
+        pgstat_count_heap_fetch(index);
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,61 @@
+// The ledger: the set of keys that a stream or a counter has seen.
+//
+// It runs the claim protocol over a key log and a hash index. Keys fall by hash into a few buckets,
+// each with a lock. A batch goes through its keys in the order of their hashes, in short steps:
+// lock, probe, append a log row, unlock. So batches follow one another like a pipeline, and one
+// that waits for a key has written only keys of lower hashes, which rules out a cycle of waits
+// among batches.
+#pragma once
+
+#include "ledger/expiry.h"
+#include "ledger/storage.h"
+
+namespace advisory_ingest {
+
+// What a key's state was before the call.
+struct Verdict {
+    uint32 first; // the first input with an equal key; the other fields are that input's
+    bool was_known;
+    bool has_mark;
+    int64 mark; // stored with a known key
+};
+
+class Ledger {
+public:
+    // Opens the ledger for one call, rebuilding its index if need be. The caller checks rights.
+    Ledger(const LedgerStorage &storage, Subject subject, Retention retention);
+    void close();
+
+    // All of these give one verdict for each key. Marks are none, or one for each key.
+
+    // Records the keys that are not known, after waiting for any that are in doubt.
+    std::span<Verdict> claim(Keys keys, std::span<const int64> marks = {});
+    // Makes known keys new again.
+    std::span<Verdict> forget(Keys keys);
+    // Changes the marks of keys that this transaction has claimed.
+    std::span<Verdict> restate(Keys keys, std::span<const int64> marks);
+    // Only looks, with no lock, wait or write. A key in doubt counts as not known.
+    std::span<Verdict> peek(Keys keys);
+
+    // Adds to the statistics that the views show.
+    void count_outcomes(size_t accepted, size_t duplicates) const;
+
+private:
+    enum class Action { claim, forget, restate, peek };
+    class Batch;
+
+    std::span<Verdict> run(Action action, Keys keys, std::span<const int64> marks);
+
+    const LedgerStorage &storage_;
+    Subject subject_;
+    Retention retention_;
+    Relation log_;
+    HashIndex index_;
+};
+
+// True for the one input of a claim that recorded its key.
+inline bool is_accepted(std::span<const Verdict> verdicts, size_t input) {
+    return verdicts[input].first == input && !verdicts[input].was_known;
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,181 @@
+// The SQL functions that serve every ledger, a stream's or a counter's.
+#include "engine/arguments.h"
+#include "ledger/expiry.h"
+#include "ledger/rebuild.h"
+#include "server/statement.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+// Bounds how long a prune keeps its deletions uncommitted.
+constexpr BlockNumber blocks_per_prune_step = 4096;
+
+// Returns the block at which to go on, if any.
+std::optional<BlockNumber> prune_step(Oid log_id, Retention retention, BlockNumber first) {
+    Relation log = try_table_open(log_id, RowExclusiveLock);
+    if (log == nullptr)
+        return std::nullopt;
+    const LedgerStorage &storage = LedgerStorage::cached_for(log_id);
+    const BlockNumber blocks = RelationGetNumberOfBlocks(log);
+    const TimestampTz cutoff = retention.cutoff(GetCurrentTimestamp());
+
+    MemoryContext scratch = create_scratch_context();
+    BlockNumber block = first;
+    for (; block < blocks && block - first < blocks_per_prune_step; block++)
+        in_scratch(scratch, [&] { delete_expired_rows(log, storage.shape, block, cutoff); });
+    MemoryContextDelete(scratch);
+    table_close(log, NoLock);
+    return block < blocks ? std::optional(block) : std::nullopt;
+}
+
+// The retention of a ledger that the caller owns and that expires keys; needs SPI.
+std::optional<Retention> retention_of(Oid log) {
+    std::array types{REGCLASSOID + Oid{0}};
+    std::array values{ObjectIdGetDatum(log)};
+    SPI_execute_with_args("SELECT remember FROM advisory_ingest.expiring_ledgers"
+                          " WHERE log OPERATOR(pg_catalog.=) $1",
+                          1, types.data(), values.data(), nullptr, false, 1);
+    if (SPI_processed == 0)
+        return std::nullopt;
+    const std::optional<Datum> remember = result_field(0, 0);
+    return Retention::from({remember.value_or(0), !remember});
+}
+
+// The setting is read again for each step, as it can change between commits.
+void prune(Oid log, bool may_commit) {
+    for (std::optional<BlockNumber> block = 0; block;) {
+        const std::optional<Retention> retention = retention_of(log);
+        if (!retention)
+            return;
+        // The portal's snapshot ends with the first commit, and deleting a toasted key needs one.
+        EnsurePortalSnapshotExists();
+        block = prune_step(log, *retention, *block);
+        if (may_commit)
+            SPI_commit();
+    }
+}
+
+const char *find_problem(const LedgerStorage &storage) {
+    Relation log = table_open(storage.log, NoLock);
+    Relation pages = index_open(storage.pages.index, NoLock);
+    uint64 missing = 0;
+    const ErrorData *damage = in_subtransaction(
+        [](int code) { return code == ERRCODE_INDEX_CORRUPTED || code == ERRCODE_DATA_CORRUPTED; },
+        [&] {
+            HashIndex index(pages);
+            complete_index(storage, log, index);
+            missing = count_missing_entries(storage, log, index);
+            return true;
+        });
+
+    const char *problem = nullptr;
+    if (damage != nullptr)
+        problem = damage->message;
+    else if (missing > 0)
+        problem = psprintf("index \"%s\" lacks " UINT64_FORMAT " of the logged keys",
+                           RelationGetRelationName(pages), missing);
+    if (problem != nullptr)
+        problem = psprintf("%s; to repair the index, run: %s", problem,
+                           IndexPages(pages).repair_statement());
+    index_close(pages, NoLock);
+    table_close(log, NoLock);
+    return problem;
+}
+
+} // namespace
+
+SQL_FUNCTION(ledger_prune_all) {
+    PreventCommandIfReadOnly("prune()");
+    const bool may_commit = !castNode(CallContext, fcinfo->context)->atomic && !IsSubTransaction();
+    SPI_connect_ext(may_commit ? SPI_OPT_NONATOMIC : 0);
+    SPI_execute("SELECT log FROM advisory_ingest.expiring_ledgers", false, 0);
+    Vector<Oid> logs;
+    for (uint64 row = 0; row < SPI_processed; row++)
+        logs.push_back(DatumGetObjectId(result_field(row, 0).value_or(0)));
+    for (const Oid log : logs)
+        prune(log, may_commit);
+    SPI_finish();
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(ledger_prune_one) {
+    PreventCommandIfReadOnly("prune_ledger()");
+    SPI_connect();
+    prune(PG_GETARG_OID(0), false);
+    SPI_finish();
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(ledger_verify) {
+    const char *name = required_string(fcinfo, 0, "name");
+    PreventCommandDuringRecovery("verify()");
+    InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+    const auto &result = *reinterpret_cast<ReturnSetInfo *>(fcinfo->resultinfo);
+
+    bool exists = false;
+    bool allowed = false;
+    for (const char *kind : {"stream", "counter"}) {
+        const Oid log = find_storage(kind, name, "log", RowExclusiveLock);
+        if (!OidIsValid(log))
+            continue;
+        exists = true;
+        const LedgerStorage &storage = LedgerStorage::cached_for(log);
+        if (!storage.may_claim())
+            continue;
+        allowed = true;
+        if (const char *problem = find_problem(storage)) {
+            Datum value = CStringGetTextDatum(psprintf("%s \"%s\": %s", kind, name, problem));
+            bool is_null = false;
+            tuplestore_putvalues(result.setResult, result.setDesc, &value, &is_null);
+        }
+    }
+    if (!exists)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("there is no stream or counter named \"%s\"", name));
+    if (!allowed)
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("permission denied for stream or counter \"%s\"", name));
+    PG_RETURN_VOID();
+}
+
+// Keeps no lock, so that a view can show any number of ledgers.
+SQL_FUNCTION(ledger_state) {
+    Relation log = try_relation_open(PG_GETARG_OID(0), AccessShareLock);
+    Relation pages = try_relation_open(PG_GETARG_OID(1), AccessShareLock);
+    const char *state = "unusable";
+    if (RecoveryInProgress()) {
+        state = "standby";
+    } else if (log != nullptr && pages != nullptr && pages->rd_rel->relkind == RELKIND_INDEX &&
+               pages->rd_rel->relam == get_index_am_oid("advisory_ingest_pages", false)) {
+        const HashIndex index(pages);
+        const IndexSource source = index_source(log, shape_of_log(log));
+        state = index.is_complete_for(source)   ? "ready"
+                : index.is_started_from(source) ? "rebuilding"
+                                                : "rebuilds on first use";
+    }
+    for (Relation relation : {pages, log})
+        if (relation != nullptr)
+            relation_close(relation, AccessShareLock);
+    PG_RETURN_TEXT_P(cstring_to_text(state));
+}
+
+SQL_FUNCTION(ledger_check_key_type) {
+    const Oid type = PG_GETARG_OID(0);
+    if (get_typtype(type) == TYPTYPE_PSEUDO || !get_typisdefined(type))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("type %s cannot be used in a key",
+                       format_type_extended(type, -1, FORMAT_TYPE_ALLOW_INVALID)));
+    KeyColumn::of(type, get_typcollation(type));
+    PG_RETURN_VOID();
+}
+
+// A row trigger that makes every connection read the registry again.
+SQL_FUNCTION(ledger_registry_changed) {
+    if (!CALLED_AS_TRIGGER(fcinfo))
+        elog(ERROR, "not called as a trigger");
+    CacheInvalidateRelcache(reinterpret_cast<TriggerData *>(fcinfo->context)->tg_relation);
+    PG_RETURN_POINTER(nullptr);
+}
+
+} // namespace advisory_ingest

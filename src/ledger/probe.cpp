@@ -1,0 +1,67 @@
+#include "ledger/probe.h"
+
+namespace advisory_ingest {
+
+using State = LogReader::State;
+
+Probe::Probe(Relation log, KeyShape shape, const HashIndex &index, Keys keys,
+             std::span<const HashedKey> wanted)
+    : shape_(shape), index_(index), keys_(keys), wanted_(wanted), reader_(log, shape),
+      found_ends_(allocate<size_t>(wanted.size())),
+      latest_(allocate<std::optional<Generation>>(wanted.size())) {}
+
+TransactionId Probe::run() {
+    doubtful_writer_ = InvalidTransactionId;
+    found_.clear();
+    // The log is read afterwards: comparing keys can run any code, so it needs to be free of buffer
+    // locks.
+    index_.find(wanted_, found_, [&](size_t i) { found_ends_[i] = found_.size(); });
+    for (size_t i = 0, start = 0; i < wanted_.size(); start = found_ends_[i++])
+        latest_[i] = confirm(wanted_[i], {found_.data() + start, found_ends_[i] - start});
+    reader_.release();
+    return doubtful_writer_;
+}
+
+std::optional<Generation> Probe::confirm(const HashedKey &key, std::span<const Entry> entries) {
+    std::optional<Generation> latest;
+    size_t dead_entries = 0;
+    for (const Entry &entry : entries) {
+        CHECK_FOR_INTERRUPTS();
+        const State state = reader_.visit(entry.row());
+        if (state == State::gone) {
+            dead_entries++;
+            continue;
+        }
+        // If its writer rolls back, a toasted key can vanish while we read it; the hash must do.
+        const bool unreadable = state == State::in_doubt && reader_.has_external_keys();
+        // A stale entry can point at a slot that now holds a different row.
+        if (!unreadable && (entry.position() >= reader_.key_count() ||
+                            !shape_.equal(reader_.key(entry.position()), keys_[key.input])))
+            continue;
+
+        if (state == State::in_doubt)
+            doubtful_writer_ = reader_.writer();
+        else if (const TimestampTz time = reader_.claimed_at();
+                 !latest || time > latest->claimed_at)
+            latest = {time, reader_.writer(), state == State::own, reader_.is_tombstone(),
+                      reader_.mark(entry.position())};
+    }
+
+    // Otherwise a key that fails over and over would get slower each time, until the next vacuum.
+    constexpr size_t tolerated_dead_entries = 32;
+    if (dead_entries > tolerated_dead_entries)
+        remove_dead_entries(key.hash());
+    return latest;
+}
+
+// Rows are judged again under the group's lock. If a slot is reused, its new entry comes after
+// that.
+void Probe::remove_dead_entries(Hash hash) {
+    const Group group = index_.lock_group(hash, exclusive);
+    group.remove_if([&](const Entry &entry) {
+        return entry.hash() == hash && reader_.visit(entry.row()) == State::gone;
+    });
+    group.release();
+}
+
+} // namespace advisory_ingest

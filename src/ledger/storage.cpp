@@ -1,0 +1,117 @@
+#include "ledger/storage.h"
+
+#include "ledger/key_log.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+[[noreturn]] void raise_unusable(Relation log, const char *reason) {
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("key log \"%s\" cannot be used", RelationGetRelationName(log)),
+            errdetail("%s", reason));
+    pg_unreachable();
+}
+
+Oid find_relation(char *schema, char *name, LOCKMODE mode) {
+    // The server would cut a longer name short, and might then find another relation.
+    if (strlen(name) >= NAMEDATALEN)
+        return InvalidOid;
+    return RangeVarGetRelid(makeRangeVar(schema, name, -1), mode, true);
+}
+
+// The table's only index, locked, if that is valid and of the method; else InvalidOid.
+Oid sole_index(Relation table, const char *method, LOCKMODE mode) {
+    List *indexes = RelationGetIndexList(table);
+    if (list_length(indexes) != 1)
+        return InvalidOid;
+    Relation index = try_relation_open(linitial_oid(indexes), mode);
+    if (index == nullptr)
+        return InvalidOid;
+    const bool usable = index->rd_rel->relam == get_index_am_oid(method, false) &&
+                        index->rd_index->indisvalid && index->rd_index->indisexclusion &&
+                        RelationGetIndexPredicate(index) == NIL;
+    relation_close(index, NoLock);
+    return usable ? linitial_oid(indexes) : InvalidOid;
+}
+
+} // namespace
+
+Oid find_storage(const char *kind, const char *name, const char *suffix, LOCKMODE mode) {
+    return find_relation(pstrdup(storage_schema), psprintf("%s_%s_%s", kind, name, suffix), mode);
+}
+
+std::optional<LedgerPages> LedgerPages::of(Relation log) {
+    constexpr std::string_view suffix = "_log";
+    const std::string_view log_name = RelationGetRelationName(log);
+    if (!log_name.ends_with(suffix))
+        return std::nullopt;
+    const Oid table_id = find_relation(
+        get_namespace_name(RelationGetNamespace(log)),
+        psprintf("%.*s_pages", static_cast<int>(log_name.size() - suffix.size()), log_name.data()),
+        AccessShareLock);
+    if (!OidIsValid(table_id))
+        return std::nullopt;
+
+    Relation table = relation_open(table_id, NoLock);
+    const LedgerPages pages{table_id, sole_index(table, "advisory_ingest_pages", RowExclusiveLock),
+                            table->rd_rel->relowner};
+    relation_close(table, NoLock);
+    return OidIsValid(pages.index) ? std::optional(pages) : std::nullopt;
+}
+
+void LedgerPages::require_belonging_to(Relation log) const {
+    if (!belong_to(log))
+        raise_unusable(
+            log, psprintf("It must have the same owner as table \"%s\".", get_rel_name(table)));
+}
+
+LedgerStorage LedgerStorage::load(Oid log_id, Dependencies &dependencies) {
+    dependencies.add(log_id, RowExclusiveLock);
+    Relation log = table_open(log_id, NoLock);
+    if (log->rd_rel->relkind != RELKIND_RELATION || !RelationIsPermanent(log))
+        raise_unusable(log, "It must be an ordinary logged table.");
+    // Claims write the log directly, and would leave any other index behind.
+    if (!OidIsValid(sole_index(log, "advisory_ingest_log", AccessShareLock)))
+        raise_unusable(log, "It must have the exclusion constraint that it was made with, and no "
+                            "other index. Is a restore still running?");
+
+    const std::optional<LedgerPages> pages = LedgerPages::of(log);
+    if (!pages)
+        raise_unusable(log, "Its table of pages, or the exclusion constraint on that, is missing. "
+                            "Is a restore still running?");
+    pages->require_belonging_to(log);
+    dependencies.add(pages->table);
+    dependencies.add(pages->index, RowExclusiveLock);
+
+    const KeyShape shape = shape_of_log(log);
+    const LedgerStorage storage{log_id, pages->owner,          *pages,
+                                shape,  key_types_of_log(log), index_source(log, shape)};
+    table_close(log, NoLock);
+    return storage;
+}
+
+const LedgerStorage &LedgerStorage::cached_for(Oid log) {
+    return cached<LedgerStorage>(log, [&](Dependencies &dependencies) {
+        return create<LedgerStorage>(load(log, dependencies));
+    });
+}
+
+bool LedgerStorage::may_claim() const {
+    return pg_class_aclcheck(pages.table, GetUserId(), ACL_INSERT) == ACLCHECK_OK;
+}
+
+void LedgerStorage::require_claim_right(const Subject &subject) const {
+    if (!may_claim())
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("permission denied for %s \"%s\"", subject.noun, subject.name),
+                errhint("Its owner can call advisory_ingest.grant_%s().", subject.noun));
+}
+
+void LedgerStorage::require_ownership(const Subject &subject) const {
+    if (!has_privs_of_role(GetUserId(), owner))
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("must be owner of %s \"%s\"", subject.noun, subject.name));
+}
+
+} // namespace advisory_ingest

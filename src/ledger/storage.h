@@ -1,0 +1,56 @@
+// The relations of one ledger, found by name and checked.
+//
+//   <kind>_<name>_log         the key log
+//   <kind>_<name>_log_idx     holds nothing; through it the ledger hears of inserts, rewrites and
+//   vacuum <kind>_<name>_pages       an empty unlogged table; INSERT on it is the right to claim
+//   keys <kind>_<name>_pages_idx   the hash index
+#pragma once
+
+#include "engine/claim.h"
+#include "engine/conversion.h"
+#include "engine/keys.h"
+#include "ledger/page_format.h"
+#include "server/cache.h"
+
+namespace advisory_ingest {
+
+inline constexpr const char *storage_schema = "advisory_ingest";
+
+// The relation advisory_ingest.<kind>_<name>_<suffix>, locked; InvalidOid if there is none.
+Oid find_storage(const char *kind, const char *name, const char *suffix, LOCKMODE mode);
+
+inline IndexSource index_source(Relation log, KeyShape shape) {
+    return {shape.hashing_version(), compat::file_number(log)};
+}
+
+struct LedgerPages {
+    Oid table;
+    Oid index; // locked
+    Oid owner;
+
+    // Nothing if they are not there, as in the middle of a restore.
+    static std::optional<LedgerPages> of(Relation log);
+    // Anybody can put an index of ours on a table with a suggestive name.
+    bool belong_to(Relation log) const { return owner == log->rd_rel->relowner; }
+    void require_belonging_to(Relation log) const;
+};
+
+struct LedgerStorage {
+    Oid log;
+    Oid owner;
+    LedgerPages pages;
+    KeyShape shape;
+    std::span<const ColumnType> key_types;
+    IndexSource source;
+
+    // For a cached object. Raises unless everything is as a ledger needs it.
+    static LedgerStorage load(Oid log, Dependencies &dependencies);
+    static const LedgerStorage &cached_for(Oid log);
+
+    bool may_claim() const;
+    // Both raise insufficient_privilege.
+    void require_claim_right(const Subject &subject) const;
+    void require_ownership(const Subject &subject) const;
+};
+
+} // namespace advisory_ingest
