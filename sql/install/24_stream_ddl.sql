@@ -1,0 +1,134 @@
+-- Streams follow what happens to their targets. The registry names columns, because their numbers
+-- change on restore.
+
+CREATE FUNCTION advisory_ingest.streams_of_altered_tables()
+    RETURNS SETOF advisory_ingest.stream_registry LANGUAGE sql
+BEGIN ATOMIC
+    WITH RECURSIVE altered (relation) AS (
+        SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_class'::regclass
+        UNION
+        SELECT inhrelid FROM pg_inherits JOIN altered ON inhparent = relation)
+    SELECT * FROM advisory_ingest.stream_registry WHERE target::oid IN (TABLE altered);
+END;
+COMMENT ON FUNCTION advisory_ingest.streams_of_altered_tables IS
+    'Internal: in an event trigger, the streams whose targets the command changed.';
+
+CREATE FUNCTION advisory_ingest.lost_columns(stream advisory_ingest.stream_registry)
+    RETURNS SETOF text LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT unnest(array_remove((stream).key || (stream).payload || (stream).columns, NULL))
+    EXCEPT
+    SELECT unnest(advisory_ingest.table_columns((stream).target));
+END;
+COMMENT ON FUNCTION advisory_ingest.lost_columns IS
+    'Internal: the columns that a stream names and its target lacks.';
+
+CREATE FUNCTION advisory_ingest.follow_renamed_columns() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    new_name CONSTANT text := (
+        SELECT min(attname::text)
+        FROM pg_event_trigger_ddl_commands() JOIN pg_attribute ON attrelid = objid AND attnum = objsubid
+        WHERE object_type = 'table column');
+BEGIN
+    IF new_name IS NOT NULL THEN
+        UPDATE advisory_ingest.stream_registry r
+        SET key = array_replace(r.key, old_name, new_name),
+            payload = CASE r.payload WHEN old_name THEN new_name ELSE r.payload END,
+            columns = array_replace(r.columns, old_name, new_name)
+        FROM advisory_ingest.streams_of_altered_tables() s, advisory_ingest.lost_columns(s) old_name
+        WHERE r.name = s.name;
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.follow_renamed_columns IS 'Internal: an event trigger of streams.';
+
+-- Runs with the rights of whoever alters the target, who also chooses the casts that it runs.
+CREATE FUNCTION advisory_ingest.follow_key_types() RETURNS event_trigger
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    change record;
+BEGIN
+    FOR change IN
+        SELECT s.name, a.attrelid::regclass AS log, a.attname, k.type, k.typmod, k."collation"
+        FROM advisory_ingest.streams_of_altered_tables() s
+        CROSS JOIN unnest(advisory_ingest.target_key(s.target, s.key))
+            WITH ORDINALITY k (type, typmod, "collation", number)
+        JOIN pg_attribute a ON a.attrelid = advisory_ingest.storage('stream', s.name, 'log')
+                           AND a.attname = 'key_' || k.number
+        JOIN pg_type t ON t.oid = k.type AND t.typarray <> 0
+        WHERE (a.atttypid, a.atttypmod, a.attcollation) <> (t.typarray, k.typmod, k."collation")
+          AND NOT EXISTS (SELECT FROM advisory_ingest.lost_columns(s))
+    LOOP
+        IF NOT advisory_ingest.owns(change.log) THEN
+            RAISE insufficient_privilege USING
+                MESSAGE = format('must be owner of stream "%s" to change the type of its key', change.name);
+        END IF;
+        -- The cast has no modifier, as it would cut long keys short instead of refusing them.
+        EXECUTE format('ALTER TABLE %s ALTER %I TYPE %s USING %2$I::%4$s[]', change.log, change.attname,
+                       advisory_ingest.log_column_type((change.type, change.typmod, change."collation")),
+                       format_type(change.type, -1));
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.follow_key_types IS 'Internal: an event trigger of streams.';
+
+CREATE FUNCTION advisory_ingest.follow_stream_drops() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stream advisory_ingest.stream_registry;
+    lost text;
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_event_trigger_dropped_objects()
+                   WHERE object_type IN ('table', 'table column') AND NOT is_temporary) THEN
+        RETURN;
+    END IF;
+
+    FOR stream IN
+        DELETE FROM advisory_ingest.stream_registry r
+        USING pg_event_trigger_dropped_objects() d
+        WHERE d.object_type = 'table' AND d.objid = r.target::oid
+        RETURNING r.*
+    LOOP
+        RAISE NOTICE 'dropping stream "%" with its target', stream.name;
+        PERFORM advisory_ingest.drop_stream_storage(stream.name);
+    END LOOP;
+
+    DELETE FROM advisory_ingest.stream_registry r
+    USING pg_event_trigger_dropped_objects() d
+    WHERE d.object_type = 'table' AND d.schema_name = 'advisory_ingest'
+      AND d.object_name = 'stream_' || r.name || '_log';
+
+    FOR stream IN
+        SELECT r.* FROM advisory_ingest.stream_registry r
+        WHERE r.target::oid IN (SELECT objid FROM pg_event_trigger_dropped_objects()
+                                WHERE object_type = 'table column')
+    LOOP
+        FOR lost IN
+            SELECT address_names[3] FROM pg_event_trigger_dropped_objects()
+            WHERE object_type = 'table column' AND objid = stream.target::oid
+        LOOP
+            IF lost = ANY (stream.key) THEN
+                RAISE dependent_objects_still_exist USING
+                    MESSAGE = format('cannot drop column "%s" because it is in the key of stream "%s"',
+                                     lost, stream.name),
+                    HINT = 'Drop the stream first, with advisory_ingest.drop_stream().';
+            END IF;
+            UPDATE advisory_ingest.stream_registry
+            SET payload = nullif(payload, lost), columns = array_remove(columns, lost)
+            WHERE name = stream.name;
+        END LOOP;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.follow_stream_drops IS 'Internal: an event trigger of streams.';
+
+CREATE EVENT TRIGGER advisory_ingest_stream_columns ON ddl_command_end WHEN TAG IN ('ALTER TABLE')
+    EXECUTE FUNCTION advisory_ingest.follow_renamed_columns();
+CREATE EVENT TRIGGER advisory_ingest_stream_key_types ON ddl_command_end WHEN TAG IN ('ALTER TABLE')
+    EXECUTE FUNCTION advisory_ingest.follow_key_types();
+CREATE EVENT TRIGGER advisory_ingest_stream_drops ON sql_drop
+    EXECUTE FUNCTION advisory_ingest.follow_stream_drops();
+ALTER EVENT TRIGGER advisory_ingest_stream_columns ENABLE ALWAYS;
+ALTER EVENT TRIGGER advisory_ingest_stream_key_types ENABLE ALWAYS;
+ALTER EVENT TRIGGER advisory_ingest_stream_drops ENABLE ALWAYS;

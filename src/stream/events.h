@@ -1,0 +1,34 @@
+// A call's inputs, converted to the stream's types.
+#pragma once
+
+#include "stream/rejects.h"
+#include "stream/stream.h"
+
+namespace advisory_ingest {
+
+// What a call was given: keys alone, keys with payloads, or JSON objects in place of both.
+struct Inputs {
+    const Argument *keys;
+    const Argument *payloads;
+    const Argument *fingerprints = nullptr; // only beside keys alone
+
+    size_t size() const { return (keys != nullptr ? keys : payloads)->size(); }
+    bool makes_rows() const { return payloads != nullptr; }
+    Position position(size_t input) const {
+        return (keys != nullptr ? keys : payloads)->position(input);
+    }
+};
+
+// One event for each input that could be read, in input order.
+struct Events {
+    std::span<uint32> inputs;
+    Keys keys;
+    std::span<int64> digests; // empty if there is nothing to compare
+    Rows rows;
+
+    // Without rejects, the first bad input raises its error.
+    static Events read(const Stream &stream, const Inputs &inputs, Rejects *rejects);
+    size_t size() const { return inputs.size(); }
+};
+
+} // namespace advisory_ingest

@@ -1,0 +1,64 @@
+#include "stream/rejects.h"
+
+#include "ledger/storage.h"
+
+namespace advisory_ingest {
+
+bool is_fault_of_row(int sqlstate) {
+    const int category = ERRCODE_TO_CATEGORY(sqlstate);
+    return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION;
+}
+
+bool is_fault_of_input(int sqlstate) {
+    return is_fault_of_row(sqlstate) || sqlstate == ERRCODE_UNDEFINED_COLUMN ||
+           ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+}
+
+Statement *Rejects::prepare_insert(const char *stream, Oid owner, Dependencies &dependencies) {
+    Relation table = table_openrv(
+        makeRangeVar(pstrdup(storage_schema), psprintf("%s_rejects", stream), -1), AccessShareLock);
+    const Oid id = RelationGetRelid(table);
+    dependencies.add(id);
+    // It is written with the owner's rights, which another's triggers must not get.
+    if (table->rd_rel->relowner != owner)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("table \"%s\" must belong to the owner of stream \"%s\"",
+                       RelationGetRelationName(table), stream));
+    table_close(table, NoLock);
+    return Statement::make(
+        psprintf("INSERT INTO %s (rejected_at, position, key, payload, sqlstate, error, detail)"
+                 " VALUES (pg_catalog.clock_timestamp(), $1, $2, $3, $4, $5, $6)",
+                 qualified_name(id)),
+        {INT4OID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID});
+}
+
+void Rejects::add(size_t input, const ErrorData &error) {
+    in_context(context_, [&] {
+        rejects_.push_back({input, error.sqlerrcode, pstrdup(error.message),
+                            error.detail != nullptr ? pstrdup(error.detail) : nullptr});
+    });
+}
+
+void Rejects::store(Statement &insert, Oid owner, const Argument *keys, const Argument *payloads) {
+    std::ranges::sort(rejects_, {}, &Reject::input);
+    for (const Reject &reject : rejects_) {
+        const auto as_sent = [&](const Argument *argument) -> const char * {
+            return argument == nullptr || argument->nulls[reject.input]
+                       ? nullptr
+                       : value_as_text(argument->values[reject.input], argument->type);
+        };
+        const std::array<const char *, 5> texts{as_sent(keys), as_sent(payloads),
+                                                unpack_sql_state(reject.sqlstate), reject.message,
+                                                reject.detail};
+        std::array<Datum, texts.size() + 1> values{
+            Int32GetDatum(static_cast<int32>(reject.input + 1))};
+        std::array<bool, values.size()> nulls{};
+        for (size_t i = 0; i < texts.size(); i++) {
+            nulls[i + 1] = texts[i] == nullptr;
+            values[i + 1] = nulls[i + 1] ? 0 : CStringGetTextDatum(texts[i]);
+        }
+        as_role(owner, [&] { with_spi([&] { insert.run(values, {.nulls = nulls}); }); });
+    }
+}
+
+} // namespace advisory_ingest

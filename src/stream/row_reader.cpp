@@ -1,0 +1,182 @@
+#include "stream/row_reader.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+constexpr auto jsonb_order = [](std::string_view left, std::string_view right) {
+    return left.size() != right.size() ? left.size() < right.size() : left < right;
+};
+
+// (jsonb_populate_record(ROW(NULL) with only this column, input)).column
+Expression *make_container_reader(const TargetColumn &column) {
+    const Oid type = column.conversion->base_type();
+    if (!type_is_array(type) && !type_is_rowtype(type))
+        return nullptr;
+    RowExpr *row = makeNode(RowExpr);
+    row->args = lappend(NIL, makeNullConst(column.type.type, column.type.typmod, InvalidOid));
+    row->row_typeid = RECORDOID;
+    row->colnames = lappend(NIL, makeString(pstrdup(column.name)));
+    FieldSelect *field = makeNode(FieldSelect);
+    field->arg = reinterpret_cast<Expr *>(makeFuncExpr(
+        F_JSONB_POPULATE_RECORD, RECORDOID, lappend(lappend(NIL, row), Expression::input(JSONBOID)),
+        InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
+    field->fieldnum = 1;
+    field->resulttype = column.type.type;
+    field->resulttypmod = column.type.typmod;
+    return create<Expression>(reinterpret_cast<Node *>(field));
+}
+
+char *spell(JsonbValue &value) {
+    switch (value.type) {
+    case jbvString:
+        return pnstrdup(value.val.string.val, value.val.string.len);
+    case jbvNumeric:
+        return DatumGetCString(
+            DirectFunctionCall1(numeric_out, NumericGetDatum(value.val.numeric)));
+    case jbvBool:
+        return pstrdup(value.val.boolean ? "true" : "false");
+    default:
+        return JsonbToCString(nullptr, value.val.binary.data, value.val.binary.len);
+    }
+}
+
+Argument elements_of(Jsonb *rows, const char *name) {
+    if (JB_ROOT_IS_SCALAR(rows))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"%s\" must be a JSON array of objects", name));
+    // A lone object is a batch of one, but "{}" is how drivers send an empty list.
+    const size_t count =
+        JB_ROOT_IS_ARRAY(rows) ? JB_ROOT_COUNT(rows) : std::min<size_t>(1, JB_ROOT_COUNT(rows));
+    const Argument elements{name, JSONBOID, allocate<Datum>(count), allocate_zeroed<bool>(count),
+                            true};
+    if (JB_ROOT_IS_OBJECT(rows)) {
+        std::ranges::fill(elements.values, JsonbPGetDatum(rows));
+        return elements;
+    }
+
+    JsonbIterator *iterator = JsonbIteratorInit(&rows->root);
+    JsonbValue value;
+    JsonbIteratorNext(&iterator, &value, true);
+    for (Datum &element : elements.values) {
+        CHECK_FOR_INTERRUPTS();
+        JsonbIteratorNext(&iterator, &value, true);
+        element = JsonbPGetDatum(JsonbValueToJsonb(&value));
+    }
+    return elements;
+}
+
+// The json type checks only the syntax, and so takes what jsonb refuses, such as \u0000.
+Argument texts_of(const char *rows, const char *name) {
+    Datum texts = 0;
+    with_spi([&] {
+        Statement::make("SELECT ARRAY(SELECT pg_catalog.json_array_elements($1::pg_catalog.json))",
+                        {TEXTOID})
+            ->run({CStringGetTextDatum(rows)});
+        texts = PointerGetDatum(DatumGetArrayTypePCopy(result_field(0, 0).value_or(0)));
+    });
+    return Argument::of_array(texts, name);
+}
+
+} // namespace
+
+Argument split_rows(const Argument &rows, Conversion &to_jsonb, bool keep_broken) {
+    if (rows.nulls[0])
+        rows.position(0).raise_null();
+    const Datum value = rows.values[0];
+    if (type_is_array_domain(rows.type))
+        return Argument::of_array(value, rows.name);
+
+    Jsonb *parsed = nullptr;
+    const auto parse = [&] {
+        rows.for_each([&](size_t) { parsed = DatumGetJsonbP(to_jsonb.from(rows.type, value)); });
+        return true;
+    };
+    if (rows.type == JSONBOID) {
+        parse();
+        return elements_of(parsed, rows.name);
+    }
+
+    // Some drivers send a list of objects as an SQL array literal.
+    char *text = value_as_text(value, rows.type);
+    const std::string_view start = text + strspn(text, " \t\r\n");
+    if (start.starts_with("{\"{") && start.ends_with("}\"}"))
+        return Argument::of_array(OidInputFunctionCall(F_ARRAY_IN, text, TEXTOID, -1), rows.name);
+
+    if (!keep_broken)
+        parse();
+    else if (in_subtransaction(
+                 [](int code) { return ERRCODE_TO_CATEGORY(code) == ERRCODE_DATA_EXCEPTION; },
+                 parse) != nullptr)
+        return texts_of(start.starts_with('[') ? text : psprintf("[%s]", text), rows.name);
+    return elements_of(parsed, rows.name);
+}
+
+RowReader::RowReader(const Target &target)
+    : target_(target), fields_(allocate<Field>(target.columns().size())) {
+    for (size_t i = 0; i < fields_.size(); i++)
+        fields_[i] = {target.columns()[i].name, i, make_container_reader(target.columns()[i])};
+    std::ranges::sort(fields_, jsonb_order, &Field::name);
+}
+
+Cell RowReader::convert(const Field &field, JsonbValue &value, Jsonb *object,
+                        const Position &position) const {
+    Conversion &conversion = *target_.columns()[field.column].conversion;
+    const Oid type = conversion.base_type();
+    if (value.type == jbvNull)
+        return {0, Cell::Kind::null};
+    if (type == JSONBOID || type == JSONOID)
+        return {conversion.from(JSONBOID, JsonbPGetDatum(JsonbValueToJsonb(&value))),
+                Cell::Kind::value};
+    if (value.type == jbvBinary && field.from_container != nullptr)
+        return {conversion.from(type, field.from_container->evaluate(JsonbPGetDatum(object)).value),
+                Cell::Kind::value};
+
+    char *literal = spell(value);
+    const bool has_many_spellings =
+        value.type == jbvBinary || (value.type == jbvNumeric && strchr(literal, '.') != nullptr);
+    if (has_many_spellings && field.column < target_.key().size() &&
+        TypeCategory(type) == TYPCATEGORY_STRING)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("field \"%s\" of %s must be a string or an integer", field.name.data(),
+                       position.describe()),
+                errdetail(
+                    "It is part of the key, and one value could have several spellings as text."));
+    return {conversion.from_literal(literal), Cell::Kind::value};
+}
+
+void RowReader::read(Jsonb *object, const Position &position, std::span<Cell> row) const {
+    if (!JB_ROOT_IS_OBJECT(object))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("%s must be a JSON object", position.describe()));
+    std::ranges::fill(row, Cell{0, Cell::Kind::absent});
+
+    JsonbIterator *iterator = JsonbIteratorInit(&object->root);
+    JsonbValue key;
+    JsonbValue value;
+    JsonbIteratorNext(&iterator, &key, true);
+    auto field = fields_.begin();
+    while (JsonbIteratorNext(&iterator, &key, true) == WJB_KEY) {
+        JsonbIteratorNext(&iterator, &value, true);
+        const std::string_view name(key.val.string.val, key.val.string.len);
+        field = std::find_if(field, fields_.end(),
+                             [&](const Field &other) { return !jsonb_order(other.name, name); });
+        if (field != fields_.end() && field->name == name)
+            row[field->column] = convert(*field, value, object, position);
+        else if (target_.payload() == nullptr)
+            ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+                    errmsg("field \"%.*s\" of %s names no column that the stream may set",
+                           static_cast<int>(name.size()), name.data(), position.describe()));
+    }
+
+    for (size_t i = 0; i < target_.key().size(); i++)
+        if (row[i].kind != Cell::Kind::value)
+            ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+                    errmsg("key field \"%s\" of %s must not be null or absent",
+                           target_.key()[i].name, position.describe()));
+    if (const TargetColumn *payload = target_.payload())
+        if (Cell &cell = row[target_.key().size()]; cell.kind == Cell::Kind::absent)
+            cell = {payload->conversion->from(JSONBOID, JsonbPGetDatum(object)), Cell::Kind::value};
+}
+
+} // namespace advisory_ingest

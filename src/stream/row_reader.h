@@ -1,0 +1,35 @@
+// Reading JSON objects into the columns of a stream's target.
+#pragma once
+
+#include "engine/key_reader.h"
+#include "stream/target.h"
+
+namespace advisory_ingest {
+
+// The objects of the "rows" argument, as jsonb or as text. With keep_broken, an array that jsonb
+// cannot hold is cut into texts, so that each object can fail by itself.
+Argument split_rows(const Argument &rows, Conversion &to_jsonb, bool keep_broken);
+
+class RowReader {
+public:
+    explicit RowReader(const Target &target);
+
+    // Fills a cell for each of the target's columns. Fields are converted as jsonb_populate_record
+    // does it.
+    void read(Jsonb *object, const Position &position, std::span<Cell> row) const;
+
+private:
+    struct Field {
+        std::string_view name;
+        size_t column;
+        Expression *from_container; // for arrays and composite types
+    };
+
+    Cell convert(const Field &field, JsonbValue &value, Jsonb *object,
+                 const Position &position) const;
+
+    const Target &target_;
+    std::span<Field> fields_; // in the order in which jsonb keeps keys
+};
+
+} // namespace advisory_ingest

@@ -1,0 +1,126 @@
+#include "stream/stream.h"
+
+#include "ledger/registry.h"
+#include "stream/digest.h"
+#include "stream/rejects.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+constexpr const char *kind = "stream";
+
+std::optional<std::span<const char *const>> names_in(NullableDatum array) {
+    if (array.isnull)
+        return std::nullopt;
+    const Argument elements = Argument::of_array(array.value, "columns");
+    Vector<const char *> names;
+    for (size_t i = 0; i < elements.size(); i++)
+        if (!elements.nulls[i])
+            names.push_back(TextDatumGetCString(elements.values[i]));
+    return names;
+}
+
+bool is_set_to(const RegistryRow &settings, const char *setting, std::string_view value) {
+    const char *actual = settings.string(setting);
+    return actual != nullptr && actual == value;
+}
+
+// InvalidOid for keys only.
+Oid target_of(const RegistryRow &settings) {
+    if (settings["name"].isnull)
+        return get_relname_relid("events", get_namespace_oid(storage_schema, false));
+    return settings["target"].isnull ? InvalidOid : DatumGetObjectId(settings["target"].value);
+}
+
+// The target is locked before the log, as it is by DDL that a stream follows. Such DDL changes the
+// settings too, so they count only once they have been read under that lock.
+RegistryRow read_settings_and_lock_target(const char *name, Dependencies &dependencies) {
+    for (Oid locked = InvalidOid;;) {
+        const RegistryRow settings = RegistryRow::read(kind, name, dependencies);
+        const Oid target = target_of(settings);
+        if (target == locked || !OidIsValid(target))
+            return settings;
+        dependencies.add(target, RowExclusiveLock);
+        locked = target;
+    }
+}
+
+Target *load_target(const char *name, const RegistryRow &settings) {
+    const Oid table = target_of(settings);
+    if (!OidIsValid(table))
+        return nullptr;
+    if (get_rel_name(table) == nullptr)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                errmsg("the target of stream \"%s\" does not exist any more", name));
+    if (settings["name"].isnull) {
+        static constexpr std::array default_key{"key"};
+        return create<Target>(Target::Settings{table, default_key, "payload", std::nullopt});
+    }
+    return create<Target>(
+        Target::Settings{table, names_in(settings["key"]).value_or(std::span<const char *const>()),
+                         settings.string("payload"), names_in(settings["columns"])});
+}
+
+KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const Target *target) {
+    if (target == nullptr)
+        return create<KeyReader>(storage.key_types);
+
+    const auto agree = [](const TargetColumn &column, const KeyColumn &logged) {
+        return column.conversion->base_type() == getBaseType(logged.type) &&
+               column.collation == logged.collation;
+    };
+    if (!std::ranges::equal(target->key(), storage.shape.columns, agree))
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("the key of stream \"%s\" no longer has the types of its target's columns",
+                       name),
+                errhint("Drop the stream and create it again."));
+    const std::span<ColumnType> types = allocate<ColumnType>(target->key().size());
+    std::ranges::transform(target->key(), types.begin(), &TargetColumn::type);
+    return create<KeyReader>(types);
+}
+
+Stream *load(const char *name, Dependencies &dependencies) {
+    const RegistryRow settings = read_settings_and_lock_target(name, dependencies);
+    const Oid log = find_storage(kind, name, "log", RowExclusiveLock);
+    if (!OidIsValid(log))
+        raise_unknown(kind, name);
+
+    const LedgerStorage storage = LedgerStorage::load(log, dependencies);
+    Target *target = load_target(name, settings);
+    const bool rejects = is_set_to(settings, "on_error", "reject");
+    return create<Stream>(
+        Subject{kind, name, log}, storage, Retention::from(settings["remember"]),
+        is_set_to(settings, "on_mismatch", "error"), make_key_reader(name, storage, target),
+        create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value), target,
+        target != nullptr ? create<RowReader>(*target) : nullptr,
+        rejects ? Rejects::prepare_insert(name, storage.owner, dependencies) : nullptr);
+}
+
+} // namespace
+
+const Stream &Stream::named(Datum name) {
+    const text *flat = DatumGetTextPP(name);
+    const std::string_view key(VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat));
+    if (key.size() >= NAMEDATALEN)
+        raise_unknown(kind, TextDatumGetCString(name));
+    return cached<Stream>(key, [&](Dependencies &dependencies) {
+        return load(TextDatumGetCString(name), dependencies);
+    });
+}
+
+Target &Stream::require_target() const {
+    if (target == nullptr)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("stream \"%s\" has no target table", subject.name),
+                errhint("Use claim_once() or claim_batch() with it."));
+    return *target;
+}
+
+int64 Stream::digest_of_payload(NullableDatum payload) const {
+    return payload.isnull
+               ? digest_of_null
+               : digest_of_jsonb(to_jsonb->from(target->payload()->type.type, payload.value));
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,98 @@
+// The SQL functions of streams.
+#include "stream/ingest.h"
+#include "stream/learn.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+const Stream &stream_to_use(FunctionCallInfo fcinfo, int number) {
+    const Stream &stream = Stream::named(required_argument(fcinfo, number, "stream"));
+    stream.storage.require_claim_right(stream.subject);
+    return stream;
+}
+
+const Stream &stream_to_manage(FunctionCallInfo fcinfo, int number) {
+    const Stream &stream = Stream::named(required_argument(fcinfo, number, "stream"));
+    stream.storage.require_ownership(stream.subject);
+    return stream;
+}
+
+Datum single_answer(FunctionCallInfo fcinfo, const Answers &answers) {
+    fcinfo->isnull = answers.rejected[0];
+    return BoolGetDatum(answers.accepted[0]);
+}
+
+Datum batch_answer(const Answers &answers) {
+    return boolean_array(answers.accepted, answers.rejected);
+}
+
+} // namespace
+
+SQL_FUNCTION(ingest_once) {
+    const Stream &stream = stream_to_use(fcinfo, 2);
+    const Argument key = Argument::single(fcinfo, 0, "key");
+    const Argument payload = Argument::single(fcinfo, 1, "payload");
+    return single_answer(fcinfo, ingest(stream, {&key, &payload}));
+}
+
+SQL_FUNCTION(ingest_batch) {
+    const Stream &stream = stream_to_use(fcinfo, 2);
+    const Argument keys = Argument::batch(fcinfo, 0, "keys");
+    const Argument payloads = Argument::batch(fcinfo, 1, "payloads");
+    keys.require_same_size(payloads);
+    return batch_answer(ingest(stream, {&keys, &payloads}));
+}
+
+SQL_FUNCTION(ingest_rows) {
+    const Stream &stream = stream_to_use(fcinfo, 1);
+    const Argument objects = split_rows(Argument::single(fcinfo, 0, "rows"), *stream.to_jsonb,
+                                        stream.insert_reject != nullptr);
+    return batch_answer(ingest(stream, {nullptr, &objects}));
+}
+
+SQL_FUNCTION(claim_once) {
+    const Stream &stream = stream_to_use(fcinfo, 1);
+    const Argument key = Argument::single(fcinfo, 0, "key");
+    const Argument fingerprint = Argument::single(fcinfo, 2, "fingerprint");
+    return single_answer(
+        fcinfo, ingest(stream, {&key, nullptr, fingerprint.nulls[0] ? nullptr : &fingerprint}));
+}
+
+SQL_FUNCTION(claim_batch) {
+    const Stream &stream = stream_to_use(fcinfo, 1);
+    const Argument keys = Argument::batch(fcinfo, 0, "keys");
+    return batch_answer(ingest(stream, {&keys, nullptr}));
+}
+
+SQL_FUNCTION(stream_forget) {
+    const Stream &stream = stream_to_manage(fcinfo, 1);
+    const Keys keys = stream.key_reader->read_all(Argument::batch(fcinfo, 0, "keys"));
+    Ledger ledger = stream.open_ledger();
+    const std::span<const Verdict> verdicts = ledger.forget(keys);
+    ledger.close();
+
+    int64 forgotten = 0;
+    for (size_t i = 0; i < verdicts.size(); i++)
+        forgotten += verdicts[i].first == i && verdicts[i].was_known ? 1 : 0;
+    PG_RETURN_INT64(forgotten);
+}
+
+SQL_FUNCTION(stream_learn_target_keys) {
+    learn_target_keys(stream_to_manage(fcinfo, 0));
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(stream_arbiter) {
+    const Target *target = stream_to_manage(fcinfo, 0).target;
+    if (target == nullptr || target->arbiter().empty())
+        PG_RETURN_NULL();
+    ArrayBuildState *names = nullptr;
+    for (const AttrNumber column : target->arbiter())
+        names = accumArrayResult(names,
+                                 CStringGetTextDatum(get_attname(target->table(), column, false)),
+                                 false, TEXTOID, CurrentMemoryContext);
+    return makeArrayResult(names, CurrentMemoryContext);
+}
+
+} // namespace advisory_ingest
