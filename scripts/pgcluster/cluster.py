@@ -93,15 +93,14 @@ class Cluster:
         else:
             options = ["--encoding=UTF8", "--locale=C", "--auth=trust", "-U", SUPERUSER, *initdb]
             self.run_as_server("initdb", "-D", self.data, "--no-sync", *options)
-        self.configure(
-            {
-                "listen_addresses": "127.0.0.1" if loopback else "",
-                "unix_socket_directories": self.host,
-                "port": self.port,
-                "log_line_prefix": "%m [%p] %e ",
-                **(settings or {}),
-            }
-        )
+        self._settings = {
+            "listen_addresses": "127.0.0.1" if loopback else "",
+            "unix_socket_directories": self.host,
+            "port": self.port,
+            "log_line_prefix": "%m [%p] %e ",
+            **(settings or {}),
+        }
+        self.configure(self._settings)
 
     def __enter__(self) -> Cluster:
         self.start()
@@ -179,6 +178,18 @@ class Cluster:
 
     def promote(self) -> None:
         self.run_as_server("pg_ctl", "promote", "--wait", "-D", self.data)
+
+    def follow(self, primary: Cluster, *, rewind: bool = False) -> None:
+        """Starts a former primary as a standby. One that was killed needs `rewind`."""
+        if rewind:
+            primary.database().execute("CHECKPOINT")  # which makes its new timeline known
+            source = ["--source-server", primary.conninfo()]
+            self.run_as_server("pg_rewind", "-D", self.data, "--no-sync", *source)
+            self.configure(self._settings)  # the source's have replaced them
+        (self.data / "postgresql.auto.conf").write_text("")
+        self.configure({"primary_conninfo": primary.conninfo()})
+        subprocess.run(["touch", self.data / "standby.signal"], check=True, **server_account())
+        self.start()
 
     def catch_up_with(self, primary: Cluster) -> None:
         """Waits until this standby has replayed all that `primary` has flushed."""
