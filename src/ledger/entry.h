@@ -42,46 +42,53 @@ private:
 
 static_assert(sizeof(Entry) == 12 && hash_bits + 24 == 64);
 
-namespace detail {
-
+// Sorts things whose order begins with their hash(), of which only the last bits differ. Hashes are
+// spread evenly, which makes this several times faster than comparing; it can also be cancelled.
 template <typename T>
-void radix_sort(std::span<T> items, std::span<T> spare, int bits_left) {
-    if (items.size() <= 24 || bits_left == 0) {
+// NOLINTNEXTLINE(misc-no-recursion): each level uses up bits.
+void sort_by_hash(std::span<T> items, std::span<T> spare, int bits) {
+    constexpr size_t few = 24;
+    if (items.size() <= few || bits == 0) {
         std::sort(items.begin(), items.end());
         return;
     }
     CHECK_FOR_INTERRUPTS();
-    constexpr int max_digit_bits = 10;
+    constexpr int max_digit_bits = 11;
     const int digit_bits =
-        std::min({max_digit_bits, bits_left, static_cast<int>(std::bit_width(items.size())) - 1});
+        std::min({max_digit_bits, bits, static_cast<int>(std::bit_width(items.size()))});
     const size_t digits = size_t{1} << digit_bits;
-    bits_left -= digit_bits;
-    const auto digit = [&](const T &item) { return (item.hash() >> bits_left) & (digits - 1); };
+    bits -= digit_bits;
+    const auto digit = [&](const T &item) { return (item.hash() >> bits) & (digits - 1); };
 
     std::array<uint32, (1 << max_digit_bits) + 1> next;
     std::fill_n(next.begin(), digits + 1, 0);
     for (const T &item : items)
         next[digit(item) + 1]++;
+    const bool nearly_sorted = *std::max_element(next.begin(), next.begin() + digits + 1) <= few;
     std::partial_sum(next.begin(), next.begin() + digits, next.begin());
     for (const T &item : items)
         spare[next[digit(item)]++] = item;
-    std::copy_n(spare.begin(), items.size(), items.begin());
 
+    if (nearly_sorted) {
+        for (size_t i = 0; i < items.size(); i++) {
+            size_t place = i;
+            for (; place > 0 && spare[i] < items[place - 1]; place--)
+                items[place] = items[place - 1];
+            items[place] = spare[i];
+        }
+        return;
+    }
+    std::copy_n(spare.begin(), items.size(), items.begin());
     for (size_t i = 0, start = 0; i < digits; start = next[i++])
-        if (next[i] - start > 1)
-            radix_sort(items.subspan(start, next[i] - start), spare, bits_left);
+        sort_by_hash(items.subspan(start, next[i] - start), spare, bits);
 }
 
-} // namespace detail
-
-// Sorts things whose order begins with their hash(). Hashes are spread evenly, which makes this
-// several times faster than comparing; it can also be cancelled.
 template <typename T>
 void sort_by_hash(std::span<T> items) {
     if (items.size() < 2)
         return;
     const std::span<T> spare = allocate<T>(items.size());
-    detail::radix_sort(items, spare, hash_bits);
+    sort_by_hash(items, spare, hash_bits);
     pfree(spare.data());
 }
 

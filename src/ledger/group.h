@@ -5,7 +5,7 @@
 // needs and only then writes, with nothing left that can fail: an error loses no entry.
 #pragma once
 
-#include "ledger/index_pages.h"
+#include "ledger/leaves.h"
 
 namespace advisory_ingest {
 
@@ -29,8 +29,8 @@ public:
     template <typename IsUseless>
     void remove_if(IsUseless is_useless) const {
         for_each_in_chain(exclusive, [&](const Group &group) {
-            Leaves leaves = group.pin_leaves();
-            const std::span<Entry> entries = group.load(leaves, {});
+            const Leaves leaves = group.flush();
+            const std::span<Entry> entries = leaves.read(group.head());
             const size_t removed = std::ranges::remove_if(entries, is_useless).size();
             if (removed > 0)
                 group.replace(leaves, entries.first(entries.size() - removed));
@@ -39,16 +39,6 @@ public:
     }
 
 private:
-    struct Leaves {
-        // The halves of a split can need one more than the whole.
-        std::array<IndexPage<LeafPage>, HeadPage::max_leaves + 1> pages;
-        size_t count = 0;
-
-        std::span<const IndexPage<LeafPage>> all() const { return {pages.data(), count}; }
-        void grow_to(size_t wanted, const IndexPages &index);
-        void release() const;
-    };
-
     template <typename Visit>
     void for_each_in_chain(int mode, Visit visit) const {
         visit(*this);
@@ -61,12 +51,9 @@ private:
     }
 
     void find_in_leaf(size_t leaf, Hash hash, Vector<Entry> &found) const;
-    Leaves pin_leaves() const;
-    // All entries and the extra ones, sorted, without repeats. Valid until the next call.
-    std::span<Entry> load(const Leaves &leaves, std::span<const Entry> extra) const;
-    void store(std::span<const IndexPage<LeafPage>> leaves, std::span<const Entry> entries) const;
-    void refill_filter(std::span<const Entry> entries) const;
-    void replace(Leaves &leaves, std::span<const Entry> entries) const;
+    // Moves the recent entries to the leaves, with the extra ones, which are sorted.
+    Leaves flush(std::span<const Entry> extra = {}) const;
+    void replace(const Leaves &leaves, std::span<const Entry> entries) const;
     void split() const;
 
     IndexPages pages_;

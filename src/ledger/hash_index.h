@@ -44,7 +44,7 @@ public:
         }
     }
 
-    // The entries are sorted.
+    // The entries are in the order of their hashes.
     void add(std::span<const Entry> entries) const;
 
     Group lock_group(Hash hash, int mode) const;

@@ -98,15 +98,24 @@ private:
 
         const std::span<const HashedKey> step = rest.first(count);
         Probe probe(ledger_.log_, shape_, ledger_.index_, keys_, step);
-        if (action_ == Action::peek) {
-            probe.run();
-            judge(step, probe.latest());
-        } else {
-            lock_and_probe(ledger_.subject_, buckets, [&] { return probe.run(); });
-            write(step, judge(step, probe.latest()));
-            release_claim_locks(buckets);
+        if (action_ == Action::peek || expects_known_) {
+            // Only writing needs the locks, so a replay takes none.
+            const bool in_doubt = TransactionIdIsValid(probe.run());
+            if (action_ == Action::peek || !in_doubt)
+                judge(step, probe.latest());
+            if (action_ == Action::peek || (!in_doubt && are_all_known(step)))
+                return count;
         }
+        lock_and_probe(ledger_.subject_, buckets, [&] { return probe.run(); });
+        write(step, judge(step, probe.latest()));
+        release_claim_locks(buckets);
+        expects_known_ = action_ == Action::claim && are_all_known(step);
         return count;
+    }
+
+    bool are_all_known(std::span<const HashedKey> step) const {
+        return std::ranges::all_of(
+            step, [&](const HashedKey &key) { return verdicts_[key.input].was_known; });
     }
 
     // Gives the verdicts, and returns a time later than every earlier generation of these keys: the
@@ -155,9 +164,6 @@ private:
         }
         if (writer.pending() > 0)
             write_row();
-        // Only entries of equal hashes can be out of order.
-        if (!std::ranges::is_sorted(entries))
-            std::ranges::sort(entries);
         ledger_.index_.add(entries);
         bytes_written_ += writer.bytes_written();
     }
@@ -169,6 +175,7 @@ private:
     std::span<const int64> marks_;
     std::span<Verdict> verdicts_;
     size_t bytes_written_ = 0;
+    bool expects_known_ = action_ == Action::claim;
 };
 
 Ledger::Ledger(const LedgerStorage &storage, Subject subject, Retention retention)
