@@ -98,9 +98,7 @@ COMMENT ON VIEW advisory_ingest.lock_waits IS
 
 CREATE VIEW advisory_ingest.busy_backends AS
 SELECT a.pid,
-       -- Who is not in the lock table's queue has got its lock, and waits only for a processor.
-       coalesce(l.wait_event, nullif(a.wait_event_type, 'Lock') || '/' || a.wait_event, 'CPU')
-           AS wait_event,
+       coalesce(l.wait_event, a.wait_event_type || '/' || a.wait_event, 'CPU') AS wait_event,
        l.object, a.query, l.blocker, l.blocker_query
 FROM pg_catalog.pg_stat_activity a
 LEFT JOIN advisory_ingest.lock_waits l ON l.waiter = a.pid

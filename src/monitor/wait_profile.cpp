@@ -39,6 +39,12 @@ const char *shape_at(uint64 row, int column) {
     return query != nullptr ? query_shape(query) : nullptr;
 }
 
+uint64 hash_pair(const char *first, const char *second, uint64 seed) {
+    for (const char *text : {first, second})
+        seed = hash_of(text != nullptr ? text : "", seed);
+    return seed;
+}
+
 } // namespace
 
 WaitProfile::WaitProfile() : activity_(Statement::make(activity_query, {})) {
@@ -46,7 +52,7 @@ WaitProfile::WaitProfile() : activity_(Statement::make(activity_query, {})) {
     layout.keysize = sizeof(Line::hash);
     layout.entrysize = sizeof(Line);
     layout.hcxt = context_;
-    lines_ = hash_create("wait profile", 64, &layout, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+    table_ = hash_create("wait profile", 64, &layout, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
 WaitProfile WaitProfile::record(int64 duration, int64 period) {
@@ -60,6 +66,7 @@ WaitProfile WaitProfile::record(int64 duration, int64 period) {
         sleep_until(start + elapsed);
     }
     MemoryContextDelete(scratch);
+    profile.finish();
     return profile;
 }
 
@@ -77,15 +84,18 @@ void WaitProfile::look() {
 }
 
 void WaitProfile::count(uint64 row) {
-    Line seen{0, text_at(row, 0), text_at(row, 1), shape_at(row, 2), shape_at(row, 3), 0, {}, 0};
-    const std::array texts{&seen.event, &seen.object, &seen.query, &seen.blocker_query};
-    for (const char **text : texts)
-        seen.hash = hash_of(*text != nullptr ? *text : "", seen.hash);
+    Line seen{};
+    seen.event = text_at(row, 0);
+    seen.object = text_at(row, 1);
+    seen.query = shape_at(row, 2);
+    seen.blocker_query = shape_at(row, 3);
+    seen.doing = hash_pair(seen.event, seen.query, 0);
+    seen.hash = hash_pair(seen.object, seen.blocker_query, seen.doing);
 
     bool found = false;
-    Line &line = *static_cast<Line *>(hash_search(lines_, &seen.hash, HASH_ENTER, &found));
+    Line &line = *static_cast<Line *>(hash_search(table_, &seen.hash, HASH_ENTER, &found));
     if (!found) {
-        for (const char **text : texts)
+        for (const char **text : {&seen.event, &seen.object, &seen.query, &seen.blocker_query})
             if (*text != nullptr)
                 *text = MemoryContextStrdup(context_, *text);
         line = seen;
@@ -101,14 +111,29 @@ void WaitProfile::count(uint64 row) {
     }
 }
 
-Vector<const WaitProfile::Line *> WaitProfile::lines() const {
-    Vector<const Line *> lines;
+void WaitProfile::finish() {
+    Vector<Line *> all;
     HASH_SEQ_STATUS scan;
-    hash_seq_init(&scan, lines_);
-    while (const auto *line = static_cast<const Line *>(hash_seq_search(&scan)))
-        lines.push_back(line);
-    std::ranges::sort(lines, std::ranges::greater(), &Line::samples);
-    return lines;
+    hash_seq_init(&scan, table_);
+    while (auto *line = static_cast<Line *>(hash_seq_search(&scan)))
+        all.push_back(line);
+
+    // A backend that has been granted its lock, but has not yet run again, still reports the wait,
+    // while the lock table no longer says for what. On a hot row most waiters are in that state.
+    // They are counted with the commonest wait of the same event and query that is explained.
+    std::ranges::sort(all, {}, [](const Line *line) {
+        return std::pair(line->doing, line->object != nullptr ? -line->samples : 0);
+    });
+    Line *commonest = nullptr;
+    for (Line *line : all) {
+        if (commonest == nullptr || commonest->doing != line->doing)
+            commonest = line;
+        if (line != commonest && line->object == nullptr)
+            commonest->samples += line->samples;
+        else
+            lines_.push_back(line);
+    }
+    std::ranges::sort(lines_, std::ranges::greater(), &Line::samples);
 }
 
 } // namespace advisory_ingest

@@ -9,7 +9,8 @@ class WaitProfile {
 public:
     // Backends that were found in the same situation. Any text but the event may be null.
     struct Line {
-        uint64 hash; // of the four texts
+        uint64 hash;  // of the four texts
+        uint64 doing; // a hash of event and query
         const char *event;
         const char *object;
         const char *query;
@@ -24,7 +25,7 @@ public:
     static WaitProfile record(int64 duration, int64 period);
 
     // Most samples first.
-    Vector<const Line *> lines() const;
+    std::span<const Line *const> lines() const { return lines_; }
     int64 rounds() const { return rounds_; }
     int64 samples() const { return samples_; }
 
@@ -32,10 +33,12 @@ private:
     WaitProfile();
     void look();
     void count(uint64 row);
+    void finish();
 
     MemoryContext context_ = CurrentMemoryContext;
     Statement *activity_;
-    HTAB *lines_;
+    HTAB *table_;
+    Vector<const Line *> lines_;
     int64 rounds_ = 0;
     int64 samples_ = 0;
 };
