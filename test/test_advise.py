@@ -185,6 +185,7 @@ def test_the_index_that_replaces_a_used_one_is_not_dropped_with_it(conn):
         "CREATE UNIQUE INDEX rule ON t (hits)",
         "ALTER TABLE t ADD CONSTRAINT rule UNIQUE (a) INCLUDE (hits)",
         "ALTER TABLE t ADD CONSTRAINT rule EXCLUDE (hits WITH =)",
+        "CREATE INDEX rule ON t (hits); SELECT advisory_ingest.guard_unique('rule')",
     ],
 )
 def test_an_index_that_enforces_something_is_never_offered_for_dropping(conn, rule):

@@ -15,6 +15,10 @@ TABLES = """
     INSERT INTO hits VALUES (1, 0);
     CREATE TABLE "Audit log" (id serial PRIMARY KEY);
     CREATE TABLE visits (page int REFERENCES hits);
+    CREATE TABLE users (id serial PRIMARY KEY, nick text);
+    CREATE INDEX users_nick ON users (nick);
+    SELECT advisory_ingest.guard_unique('users_nick');
+    SELECT advisory_ingest.create_stream('audit_log');
 """
 AUDIT = 'INSERT INTO "Audit log" DEFAULT VALUES;'
 UPSERT = "INSERT INTO hits VALUES (1, 1) ON CONFLICT (page) DO UPDATE SET hits = hits.hits + 1"
@@ -76,6 +80,31 @@ WAITS = {
         "advisory",
         "advisory lock (7, -1)",
     ),
+    "stream": ("SELECT ingest_once('k', '{}')", None, "transactionid", 'a key in stream "default"'),
+    "named stream": (
+        "SELECT claim_batch('{a,b}', 'audit_log')",
+        None,
+        "transactionid",
+        'a key in stream "audit_log"',
+    ),
+    "stream's storage": (
+        "LOCK advisory_ingest.stream_audit_log_log",
+        "SELECT claim_once('k', 'audit_log')",
+        "relation",
+        'stream "audit_log"',
+    ),
+    "guard": (
+        "INSERT INTO users (nick) VALUES ('al')",
+        None,
+        "transactionid",
+        'a key in guard "users_nick"',
+    ),
+    "get or create": (
+        "SELECT get_or_create_id('users', 'al')",
+        None,
+        "transactionid",
+        'a key in guard "users_nick"',
+    ),
     "key": ("SELECT lock_keys('{1}')", None, "advisory", 'a key in namespace "default"'),
     "key among a thousand": (
         "SELECT lock_keys('{77}', 'Größe \"μ\" of accounts')",
@@ -121,6 +150,43 @@ def test_a_wait_is_seen_and_put_in_words(db, conn, case):
     (line,) = [line for line in records(conn, SAMPLE) if line.object]
     assert (line.wait_event, line.object) == (wait.wait_event, wait.object)
     assert (line.blocker, line.backends) == (wait.blocker, 1)
+
+
+# These locks are held for a moment only, so their holder is stopped at a gate, advisory lock 1. A
+# stream stops there when it hashes or compares its one old key, a guard while a row is indexed.
+GATES = """
+    CREATE FUNCTION gate(p point) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+        'BEGIN IF p[0] = 0 THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN 0; END';
+    CREATE FUNCTION same(a point, b point) RETURNS boolean RETURN gate(a) = gate(b) AND a ~= b;
+    CREATE OPERATOR = (LEFTARG = point, RIGHTARG = point, FUNCTION = same);
+    CREATE OPERATOR CLASS gated DEFAULT FOR TYPE point USING hash
+        AS OPERATOR 1 =, FUNCTION 1 gate(point);
+    SELECT advisory_ingest.create_stream('places', key_type => 'point');
+    SELECT claim_once('(0,0)', 'places');
+    CREATE INDEX ON users (gate(point(id - id, 0)));
+"""
+CLAIM_PLACE = "SELECT claim_once('(1,1)', 'places')"
+
+
+@pytest.mark.parametrize(
+    ("preparation", "statement", "words"),
+    [
+        ("", CLAIM_PLACE, 'a turn to write to stream "places"'),
+        (
+            "REINDEX TABLE advisory_ingest.stream_places_log",
+            CLAIM_PLACE,
+            'the rebuild of stream "places"',
+        ),
+        ("", "INSERT INTO users (nick) VALUES ('al')", 'a key in guard "users_nick"'),
+    ],
+)
+def test_a_wait_for_a_brief_lock_is_put_in_words(db, conn, preparation, statement, words):
+    conn.execute(TABLES + GATES)
+    conn.execute(preparation)
+    conn.execute("SELECT pg_advisory_lock(1)")
+    holder, waiter = start_waiting(db, statement), start_waiting(db, statement)
+    wait = lock_waits(conn)[waiter.pid]
+    assert (wait.wait_event, wait.waiting_for, wait.blocker) == ("Lock/advisory", words, holder.pid)
 
 
 def test_a_queue_shows_who_blocks_whom(db, conn):

@@ -39,7 +39,9 @@ BEGIN
                          '^(stream|counter)_(.+)_(?:log|pages|shards)(?:_idx|_pkey)?$') END;
         words := words || CASE
             WHEN storage IS NOT NULL THEN format('%s "%s"', storage[1], storage[2])
-            WHEN kind IS NOT NULL THEN 'guard on ' || object.identity
+            WHEN kind IS NOT NULL AND relation IN (SELECT target FROM advisory_ingest.guard_definitions)
+                THEN (SELECT string_agg(format('guard "%s"', index_name), ' or ' ORDER BY index_name)
+                      FROM advisory_ingest.guard_definitions WHERE target = relation)
             ELSE object.type || ' ' || object.identity
         END;
     END LOOP;

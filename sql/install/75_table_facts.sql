@@ -60,7 +60,9 @@ LANGUAGE sql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
                SELECT unnest(depends.columns) EXCEPT ALL SELECT unnest(stored.numbers))),
            advisory_ingest.quoted_columns(i.indrelid, stored.numbers[i.indnkeyatts + 1:]),
            i.indisunique OR i.indisexclusion OR depends.on_extension
-               OR c.relnamespace = 'advisory_ingest'::regnamespace,
+               OR c.relnamespace = 'advisory_ingest'::regnamespace
+               OR EXISTS (SELECT FROM advisory_ingest.guard_definitions g
+                          WHERE coalesce(pg_partition_root(g.index), g.index) = i.indexrelid),
            EXISTS (SELECT FROM pg_constraint f
                    WHERE f.conrelid = i.indrelid AND f.contype = 'f'
                      AND i.indkey[0] = ANY (f.conkey)),

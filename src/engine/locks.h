@@ -12,7 +12,7 @@ enum class LockKind : uint16 {
     ledger_bucket = 24001,  // the log; a range of hashes
     ledger_rebuild = 24002, // the log; 0
     waiting = 24003,        // the log or guarded table on whose behalf the holder waits; 0
-    guard_key = 24004,      // the guard; a key's hash
+    guard_key = 24004,      // the guarded table; a key's hash
     counter_shard = 24005,  // the counter's log; a shard number
     user_key = 24006,       // the two halves of a hash of namespace and key
     user_namespace = 24007, // the two halves of a namespace's hash
