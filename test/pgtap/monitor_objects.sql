@@ -1,3 +1,4 @@
+BEGIN;
 SELECT plan(12);
 
 SELECT columns_are('advisory_ingest', 'lock_headroom',
@@ -39,3 +40,4 @@ SELECT is_empty($$SELECT * FROM advisory_ingest.advise('advisory_ingest.stream_d
     'the extension''s own storage is healthy');
 
 SELECT * FROM finish();
+ROLLBACK;
