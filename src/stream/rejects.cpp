@@ -6,12 +6,14 @@ namespace advisory_ingest {
 
 bool is_fault_of_row(int sqlstate) {
     const int category = ERRCODE_TO_CATEGORY(sqlstate);
-    return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION;
+    return category == ERRCODE_DATA_EXCEPTION ||
+           category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+           sqlstate == ERRCODE_PROGRAM_LIMIT_EXCEEDED; // too big for a page or an index
 }
 
 bool is_fault_of_input(int sqlstate) {
     return is_fault_of_row(sqlstate) || sqlstate == ERRCODE_UNDEFINED_COLUMN ||
-           ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+           sqlstate == ERRCODE_STATEMENT_TOO_COMPLEX; // JSON that is nested too deeply
 }
 
 Statement *Rejects::prepare_insert(const char *stream, Oid owner, Dependencies &dependencies) {
