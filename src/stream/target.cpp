@@ -1,5 +1,7 @@
 #include "stream/target.h"
 
+#include "server/scopes.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -32,16 +34,6 @@ std::span<AttrNumber> find_arbiter(Relation table, std::span<const TargetColumn>
         index_close(index, AccessShareLock);
     }
     return best;
-}
-
-bool has_read_policy(Relation table) {
-    List *policies = table->rd_rsdesc != nullptr ? table->rd_rsdesc->policies : NIL;
-    for (int i = 0; i < list_length(policies); i++) {
-        const char command = static_cast<RowSecurityPolicy *>(list_nth(policies, i))->polcmd;
-        if (command == '*' || command == ACL_SELECT_CHR)
-            return true;
-    }
-    return false;
 }
 
 template <typename Items, typename Spell>
@@ -109,7 +101,6 @@ Target::Target(const Settings &settings)
             add_column(table, name.data());
     }
     arbiter_ = find_arbiter(table, key());
-    has_read_policy_ = has_read_policy(table);
     table_close(table, NoLock);
 }
 
@@ -132,9 +123,8 @@ bool Target::caller_may_read_arbiter() const {
     const auto may_read = [&](AttrNumber column) {
         return pg_attribute_aclcheck(table_, column, GetUserId(), ACL_SELECT) == ACLCHECK_OK;
     };
-    return (has_read_policy_ || check_enable_rls(table_, InvalidOid, true) != RLS_ENABLED) &&
-           (pg_class_aclcheck(table_, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
-            std::ranges::all_of(arbiter_, may_read));
+    return pg_class_aclcheck(table_, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
+           std::ranges::all_of(arbiter_, may_read);
 }
 
 //   INSERT INTO table (columns) { VALUES ($1, ...) | SELECT * FROM stream_input }
@@ -243,7 +233,7 @@ uint64 Target::run(const Prepared &prepared, Rows rows, std::span<const uint32> 
 
 std::span<bool> Target::insert(Rows rows, std::span<const uint32> chosen, Keys keys,
                                KeyShape shape) {
-    Form form{nullptr, chosen.size() == 1, !arbiter_.empty() && caller_may_read_arbiter()};
+    Form form{nullptr, chosen.size() == 1, false};
     for (size_t column = 0; column < rows.width; column++)
         if (std::ranges::any_of(
                 chosen, [&](uint32 row) { return rows[row][column].kind != Cell::Kind::absent; }))
@@ -251,10 +241,27 @@ std::span<bool> Target::insert(Rows rows, std::span<const uint32> chosen, Keys k
 
     const std::span<bool> inserted = allocate<bool>(chosen.size());
     std::ranges::fill(inserted, true);
-    with_spi([&] {
-        if (run(prepared_for(form), rows, chosen) < chosen.size() && form.skips_conflicts)
-            match_returned_keys(chosen, keys, shape, inserted);
-    });
+    const auto attempt = [&](bool skips_conflicts) {
+        form.skips_conflicts = skips_conflicts;
+        with_spi([&] {
+            if (run(prepared_for(form), rows, chosen) < chosen.size() && skips_conflicts)
+                match_returned_keys(chosen, keys, shape, inserted);
+        });
+        return true;
+    };
+    const auto attempt_unless = [&](int expected, bool skips_conflicts) {
+        return in_subtransaction([&](int sqlstate) { return sqlstate == expected; },
+                                 [&] { return attempt(skips_conflicts); });
+    };
+
+    // Under row security, ON CONFLICT refuses every row that its writer could not read back. So
+    // there it is only the second resort.
+    const bool may_skip = !arbiter_.empty() && caller_may_read_arbiter();
+    if (!may_skip || check_enable_rls(table_, InvalidOid, true) != RLS_ENABLED)
+        attempt(may_skip);
+    else if (ErrorData *conflict = attempt_unless(ERRCODE_UNIQUE_VIOLATION, false))
+        if (attempt_unless(ERRCODE_INSUFFICIENT_PRIVILEGE, true) != nullptr)
+            ReThrowError(conflict);
     return inserted;
 }
 

@@ -75,7 +75,6 @@ private:
     Oid table_;
     size_t key_width_;
     bool has_payload_;
-    bool has_read_policy_;
     Vector<TargetColumn> columns_;
     std::span<AttrNumber> arbiter_;
     Vector<Prepared> prepared_;
