@@ -37,6 +37,39 @@ uint64 hash_of_version(PGFunction report_version, Oid object, uint64 seed) {
     return call->isnull ? seed : hash_of(TextDatumGetCString(version), seed);
 }
 
+struct TypePart {
+    Oid type;
+    Oid collation;
+    AttrNumber field = 0; // its number, if it is a field of a row type
+};
+
+// A type and all that it is made of. Row types stay locked, so that they keep their fields.
+// NOLINTNEXTLINE(misc-no-recursion): no type contains itself.
+void collect_parts(TypePart part, Vector<TypePart> &parts) {
+    check_stack_depth();
+    const Oid type = getBaseType(part.type);
+    parts.push_back({type, part.collation, part.field});
+    if (const Oid element = get_element_type(type); OidIsValid(element)) {
+        collect_parts({element, part.collation}, parts);
+    } else if (type_is_multirange(type)) {
+        collect_parts({get_multirange_range(type), InvalidOid}, parts);
+    } else if (type_is_range(type)) {
+        collect_parts({get_range_subtype(type), get_range_collation(type)}, parts);
+    } else if (const Oid id = get_typ_typrelid(type); OidIsValid(id)) {
+        Relation row_type = relation_open(id, AccessShareLock);
+        for (int i = 0; i < RelationGetNumberOfAttributes(row_type); i++)
+            if (const auto *field = TupleDescAttr(row_type->rd_att, i); !field->attisdropped)
+                collect_parts({field->atttypid, field->attcollation, field->attnum}, parts);
+        relation_close(row_type, NoLock);
+    }
+}
+
+std::span<const TypePart> parts_of(const KeyColumn &column) {
+    Vector<TypePart> parts;
+    collect_parts({column.type, column.collation}, parts);
+    return parts;
+}
+
 } // namespace
 
 KeyColumn KeyColumn::of(Oid type, Oid collation) {
@@ -84,10 +117,22 @@ uint64 KeyShape::hashing_version() const {
             continue;
         // citext folds case by the database's locale, whatever the column's collation.
         version = hash_of_version(pg_database_collation_actual_version, MyDatabaseId, version);
-        if (OidIsValid(column.collation))
-            version = hash_of_version(pg_collation_actual_version, column.collation, version);
+        for (const TypePart &part : parts_of(column)) {
+            version = hash_of(part.field, hash_of(part.collation, hash_of(part.type, version)));
+            if (OidIsValid(part.collation))
+                version = hash_of_version(pg_collation_actual_version, part.collation, version);
+        }
     }
     return version;
+}
+
+std::span<const Oid> KeyShape::row_types() const {
+    Vector<Oid> relations;
+    for (const KeyColumn &column : columns)
+        for (const TypePart &part : parts_of(column))
+            if (const Oid relation = get_typ_typrelid(part.type); OidIsValid(relation))
+                relations.push_back(relation);
+    return relations;
 }
 
 const char *KeyShape::describe(Key key) const {

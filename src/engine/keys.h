@@ -75,6 +75,8 @@ struct KeyShape {
 
     // Changes with anything that could change a key's hash, and so outdates stored hashes.
     uint64 hashing_version() const;
+    // The relations of the row types within the key, whose fields can change under it.
+    std::span<const Oid> row_types() const;
     // The key as text; one of several columns is in parentheses.
     const char *describe(Key key) const;
 };

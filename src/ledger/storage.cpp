@@ -85,6 +85,8 @@ LedgerStorage LedgerStorage::load(Oid log_id, Dependencies &dependencies) {
     dependencies.add(pages->index, RowExclusiveLock);
 
     const KeyShape shape = shape_of_log(log);
+    for (const Oid row_type : shape.row_types())
+        dependencies.add(row_type, AccessShareLock);
     const LedgerStorage storage{log_id, pages->owner,          *pages,
                                 shape,  key_types_of_log(log), index_source(log, shape)};
     table_close(log, NoLock);
