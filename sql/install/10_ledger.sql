@@ -171,6 +171,19 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.create_ledger IS 'Internal: creates a ledger''s relations.';
 
+CREATE FUNCTION advisory_ingest.logged_key(kind text, name text)
+    RETURNS advisory_ingest.key_column[] LANGUAGE sql STABLE
+    RETURN ARRAY(
+        SELECT CASE WHEN t.oid = to_regtype(advisory_ingest.storage_name(kind, name, a.attname))
+                    THEN (t.typbasetype, t.typtypmod, a.attcollation)::advisory_ingest.key_column
+                    ELSE (t.oid, a.atttypmod, a.attcollation)::advisory_ingest.key_column END
+        FROM pg_attribute a
+        JOIN pg_type list ON list.oid = a.atttypid JOIN pg_type t ON t.oid = list.typelem
+        WHERE a.attrelid = advisory_ingest.storage(kind, name, 'log') AND a.attname LIKE 'key%'
+        ORDER BY a.attnum);
+COMMENT ON FUNCTION advisory_ingest.logged_key IS
+    'Internal: a ledger''s key columns, without the domains that wrap arrays.';
+
 CREATE FUNCTION advisory_ingest.drop_ledger(kind text, name text) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE

@@ -17,17 +17,20 @@ ALTER TABLE advisory_ingest.stream_registry ENABLE ALWAYS TRIGGER changed;
 -- Like a catalog, it holds definitions and no data.
 GRANT SELECT ON advisory_ingest.stream_registry TO PUBLIC;
 
--- Set-up functions run with their caller's rights and write through this view. Grants on columns give
+-- Set-up functions run with their caller's rights and write through these views. Grants on columns give
 -- no right to lock the table.
-CREATE VIEW advisory_ingest.own_stream_registry WITH (security_barrier, check_option = local) AS
+CREATE VIEW advisory_ingest.own_stream_registry WITH (security_barrier) AS
     SELECT * FROM advisory_ingest.stream_registry
-    WHERE advisory_ingest.owns(advisory_ingest.storage('stream', name, 'log'))
-      AND (target IS NULL OR advisory_ingest.owns(target));
+    WHERE advisory_ingest.owns(advisory_ingest.storage('stream', name, 'log'));
 COMMENT ON VIEW advisory_ingest.own_stream_registry IS 'Internal: the settings that a role may change.';
-GRANT SELECT ON advisory_ingest.own_stream_registry TO PUBLIC;
-GRANT INSERT (name, target, key, payload, remember, on_mismatch, on_error, columns),
-      UPDATE (remember, on_mismatch, on_error, columns)
+GRANT SELECT, UPDATE (remember, on_mismatch, on_error, columns)
     ON advisory_ingest.own_stream_registry TO PUBLIC;
+
+CREATE VIEW advisory_ingest.new_stream_registry WITH (check_option = cascaded) AS
+    SELECT * FROM advisory_ingest.own_stream_registry WHERE target IS NULL OR advisory_ingest.owns(target);
+COMMENT ON VIEW advisory_ingest.new_stream_registry IS 'Internal: the settings that a role may add.';
+GRANT INSERT (name, target, key, payload, remember, on_mismatch, on_error, columns)
+    ON advisory_ingest.new_stream_registry TO PUBLIC;
 
 CREATE FUNCTION advisory_ingest.create_rejects_table(name text) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -76,11 +79,8 @@ GRANT SELECT ON advisory_ingest.stream_settings TO PUBLIC;
 
 CREATE VIEW advisory_ingest.streams WITH (security_barrier) AS
     SELECT s.name, s.target, s.key,
-           ARRAY(SELECT format_type(t.typelem, a.atttypmod)
-                 FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-                 WHERE a.attrelid = advisory_ingest.storage('stream', s.name, 'log')
-                   AND a.attname LIKE 'key%'
-                 ORDER BY a.attnum) AS key_types,
+           ARRAY(SELECT format_type(k.type, k.typmod)
+                 FROM unnest(advisory_ingest.logged_key('stream', s.name)) k) AS key_types,
            s.payload, s.remember, s.on_mismatch, s.on_error, s.columns, status.*
     FROM advisory_ingest.stream_settings s, advisory_ingest.ledger_status('stream', s.name) status;
 COMMENT ON VIEW advisory_ingest.streams IS 'Each stream''s settings, size, state and counts.';

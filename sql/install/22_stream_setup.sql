@@ -152,7 +152,7 @@ BEGIN
     IF on_error = 'reject' THEN
         PERFORM advisory_ingest.create_rejects_table(name);
     END IF;
-    INSERT INTO advisory_ingest.own_stream_registry SELECT (stream).*;
+    INSERT INTO advisory_ingest.new_stream_registry SELECT (stream).*;
     IF target IS NOT NULL THEN
         PERFORM advisory_ingest.learn_target_keys(name);
     END IF;
@@ -194,7 +194,7 @@ BEGIN
         columns = stream.columns
     WHERE r.name = name;
     IF NOT FOUND THEN
-        INSERT INTO advisory_ingest.own_stream_registry SELECT (stream).*;
+        INSERT INTO advisory_ingest.new_stream_registry SELECT (stream).*;
     END IF;
 END
 $$;

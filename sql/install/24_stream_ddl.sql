@@ -7,6 +7,11 @@ BEGIN ATOMIC
     WITH RECURSIVE altered (relation) AS (
         SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_class'::regclass
         UNION
+        SELECT typed.oid
+        FROM pg_event_trigger_ddl_commands() c JOIN pg_type t ON t.typrelid = c.objid
+        JOIN pg_depend d ON d.refclassid = 'pg_type'::regclass AND d.refobjid = t.oid
+        JOIN pg_class typed ON typed.oid = d.objid AND typed.reloftype = t.oid
+        UNION
         SELECT inhrelid FROM pg_inherits JOIN altered ON inhparent = relation)
     SELECT * FROM advisory_ingest.stream_registry WHERE target::oid IN (TABLE altered);
 END;
@@ -29,7 +34,7 @@ DECLARE
     new_name CONSTANT text := (
         SELECT min(attname::text)
         FROM pg_event_trigger_ddl_commands() JOIN pg_attribute ON attrelid = objid AND attnum = objsubid
-        WHERE object_type = 'table column');
+        WHERE classid = 'pg_class'::regclass);
 BEGIN
     IF new_name IS NOT NULL THEN
         UPDATE advisory_ingest.stream_registry r
@@ -50,19 +55,27 @@ DECLARE
     change record;
 BEGIN
     FOR change IN
-        SELECT s.name, a.attrelid::regclass AS log, a.attname, k.type, k.typmod, k."collation"
+        SELECT s.name, a.attrelid::regclass AS log, a.attname, k.type, k.typmod, k."collation",
+               t.typarray = 0 OR logged.type <> element.oid AS involves_array
         FROM advisory_ingest.streams_of_altered_tables() s
         CROSS JOIN unnest(advisory_ingest.target_key(s.target, s.key))
             WITH ORDINALITY k (type, typmod, "collation", number)
         JOIN pg_attribute a ON a.attrelid = advisory_ingest.storage('stream', s.name, 'log')
                            AND a.attname = 'key_' || k.number
-        JOIN pg_type t ON t.oid = k.type AND t.typarray <> 0
-        WHERE (a.atttypid, a.atttypmod, a.attcollation) <> (t.typarray, k.typmod, k."collation")
+        JOIN pg_type element ON element.typarray = a.atttypid
+        JOIN unnest(advisory_ingest.logged_key('stream', s.name))
+            WITH ORDINALITY logged (type, typmod, "collation", number) ON logged.number = k.number
+        JOIN pg_type t ON t.oid = k.type
+        WHERE (logged.type, logged.typmod, logged."collation") <> (k.type, k.typmod, k."collation")
           AND NOT EXISTS (SELECT FROM advisory_ingest.lost_columns(s))
     LOOP
         IF NOT advisory_ingest.owns(change.log) THEN
             RAISE insufficient_privilege USING
                 MESSAGE = format('must be owner of stream "%s" to change the type of its key', change.name);
+        ELSIF change.involves_array THEN
+            RAISE feature_not_supported USING
+                MESSAGE = format('cannot change the key of stream "%s" from or to an array type', change.name),
+                HINT = 'Drop the stream first, and create it again afterwards.';
         END IF;
         -- The cast has no modifier, as it would cut long keys short instead of refusing them.
         EXECUTE format('ALTER TABLE %s ALTER %I TYPE %s USING %2$I::%4$s[]', change.log, change.attname,
@@ -123,9 +136,12 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.follow_stream_drops IS 'Internal: an event trigger of streams.';
 
-CREATE EVENT TRIGGER advisory_ingest_stream_columns ON ddl_command_end WHEN TAG IN ('ALTER TABLE')
+-- Each of these commands can rename a table's column.
+CREATE EVENT TRIGGER advisory_ingest_stream_columns ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW')
     EXECUTE FUNCTION advisory_ingest.follow_renamed_columns();
-CREATE EVENT TRIGGER advisory_ingest_stream_key_types ON ddl_command_end WHEN TAG IN ('ALTER TABLE')
+CREATE EVENT TRIGGER advisory_ingest_stream_key_types ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER FOREIGN TABLE')
     EXECUTE FUNCTION advisory_ingest.follow_key_types();
 CREATE EVENT TRIGGER advisory_ingest_stream_drops ON sql_drop
     EXECUTE FUNCTION advisory_ingest.follow_stream_drops();
