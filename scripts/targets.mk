@@ -1,6 +1,6 @@
 # Targets for contributors. They install what is missing, build under build/ and run on throwaway
 # clusters.
-STANDALONE_TARGETS = demo test test-versions bench lint
+STANDALONE_TARGETS = demo test test-versions bench lint dist deb test-packages
 .PHONY: $(STANDALONE_TARGETS)
 export PG_CONFIG
 
@@ -29,6 +29,17 @@ bench:
 lint:
 	@$(ROOT)/scripts/install-packages bench lint
 	@$(ROOT)/scripts/lint
+
+dist:
+	@$(ROOT)/scripts/package dist $(EXTVERSION)
+
+deb:
+	@$(ROOT)/scripts/install-packages deb
+	@$(ROOT)/scripts/package deb $(EXTVERSION)
+
+test-packages:
+	@$(ROOT)/scripts/install-packages test deb
+	@$(ROOT)/scripts/pytest -m packaging $(ROOT)/test/test_packaging.py
 
 # scripts/lint makes the rest in a build directory, where PGXS supplies the flags.
 .PHONY: tidy no-cxx-runtime
