@@ -55,6 +55,13 @@ LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
 COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, text, regclass) IS
     'get_or_create for drivers that send text';
 
+CREATE FUNCTION @extschema@.get_or_create(
+    template anyelement, rows anycompatiblearray, index regclass DEFAULT NULL)
+RETURNS TABLE (created boolean, stored anyelement)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
+COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, anycompatiblearray, regclass) IS
+    'get_or_create for drivers that send an array of objects';
+
 -- Starts from pg_depend, which has an index on the function where pg_trigger has none.
 CREATE VIEW advisory_ingest.guard_definitions AS
 SELECT t.tgrelid::regclass AS target, t.tgname AS trigger_name, t.oid AS trigger_oid,

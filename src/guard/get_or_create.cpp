@@ -1,5 +1,6 @@
 #include "guard/get_or_create.h"
 
+#include "engine/json_rows.h"
 #include "guard/guard_ddl.h"
 #include "guard/target.h"
 
@@ -92,29 +93,19 @@ private:
     const Target *target_;
 };
 
-std::span<WantedRow> read_rows(const Target &target, Jsonb &rows) {
-    const bool is_batch = JB_ROOT_IS_ARRAY(&rows) && !JB_ROOT_IS_SCALAR(&rows);
-    // Drivers send an empty list as {}.
-    const size_t count = is_batch || JB_ROOT_COUNT(&rows) == 0 ? JB_ROOT_COUNT(&rows) : 1;
-    const std::span<WantedRow> wanted = allocate<WantedRow>(count);
-
-    Position position{"rows", std::nullopt};
-    with_error_context([&] { errcontext("reading %s", position.describe()); },
-                       [&] {
-                           JsonbIterator *elements = JsonbIteratorInit(&rows.root);
-                           JsonbValue value;
-                           JsonbIteratorNext(&elements, &value, true);
-                           for (size_t i = 0; i < count; i++) {
-                               CHECK_FOR_INTERRUPTS();
-                               if (is_batch)
-                                   position.index = i;
-                               if (JB_ROOT_IS_ARRAY(&rows))
-                                   JsonbIteratorNext(&elements, &value, true);
-                               else
-                                   JsonbToJsonbValue(&rows, &value);
-                               wanted[i] = target.read_object(value, position);
-                           }
-                       });
+std::span<WantedRow> read_rows(const Target &target, const Argument &rows) {
+    Conversion &to_jsonb = *create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value);
+    const Argument objects = split_rows(rows, to_jsonb, false);
+    const std::span<WantedRow> wanted = allocate<WantedRow>(objects.size());
+    objects.for_each([&](size_t i) {
+        if (objects.nulls[i])
+            objects.position(i).raise_null();
+        Jsonb *object = DatumGetJsonbP(to_jsonb.from(objects.type, objects.values[i]));
+        JsonbValue value;
+        if (!JsonbExtractScalar(&object->root, &value))
+            JsonbToJsonbValue(object, &value);
+        wanted[i] = target.read_object(value, objects.position(i));
+    });
     return wanted;
 }
 
@@ -142,7 +133,7 @@ NullableDatum get_or_create_id(Oid target, const Argument &key) {
     return call.get_or_create(call.target().read_key(key)).result;
 }
 
-void get_or_create(Oid table, Oid index, Jsonb &rows, const ResultRows &results) {
+void get_or_create(Oid table, Oid index, const Argument &rows, const ResultRows &results) {
     if (OidIsValid(index) && table_of_index(index) != table)
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("\"%s\" is not an index for table \"%s\"", get_rel_name(index),

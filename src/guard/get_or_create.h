@@ -14,6 +14,6 @@ namespace advisory_ingest::guard {
 NullableDatum get_or_create_id(Oid target, const Argument &key);
 
 // Adds (created, row) for each object, in input order. index may be invalid.
-void get_or_create(Oid table, Oid index, Jsonb &rows, const ResultRows &results);
+void get_or_create(Oid table, Oid index, const Argument &rows, const ResultRows &results);
 
 } // namespace advisory_ingest::guard

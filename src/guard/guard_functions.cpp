@@ -25,13 +25,6 @@ Oid relation_argument(FunctionCallInfo fcinfo, int number, const char *name) {
     return DatumGetObjectId(required_argument(fcinfo, number, name));
 }
 
-Jsonb &rows_argument(FunctionCallInfo fcinfo, int number) {
-    Datum rows = required_argument(fcinfo, number, "rows");
-    if (get_fn_expr_argtype(fcinfo->flinfo, number) != JSONBOID)
-        rows = DirectFunctionCall1(jsonb_in, CStringGetDatum(TextDatumGetCString(rows)));
-    return *DatumGetJsonbP(rows);
-}
-
 } // namespace
 
 SQL_FUNCTION(advisory_ingest_guard_claim) {
@@ -89,8 +82,8 @@ SQL_FUNCTION(advisory_ingest_get_or_create) {
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("type %s is not the row type of a table", format_type_be(type)),
                 errhint("Pass NULL::the_table as the first argument."));
-    get_or_create(table, PG_ARGISNULL(2) ? InvalidOid : PG_GETARG_OID(2), rows_argument(fcinfo, 1),
-                  ResultRows(fcinfo));
+    get_or_create(table, PG_ARGISNULL(2) ? InvalidOid : PG_GETARG_OID(2),
+                  Argument::single(fcinfo, 1, "rows"), ResultRows(fcinfo));
     return 0;
 }
 

@@ -6,10 +6,6 @@
 
 namespace advisory_ingest {
 
-// The objects of the "rows" argument, as jsonb or as text. With keep_broken, an array that jsonb
-// cannot hold is cut into texts, so that each object can fail by itself.
-Argument split_rows(const Argument &rows, Conversion &to_jsonb, bool keep_broken);
-
 class RowReader {
 public:
     explicit RowReader(const Target &target);
