@@ -39,6 +39,7 @@ def run(queue: Sequence[Scenario], size: Size, profiled: str | None) -> bool:
     with Cluster() as cluster:
         machine = results.describe_machine(cluster.installation.build)
         runner = Runner(cluster, queue, profiled)
+        runner.warm_up(size)
         for position, scenario in enumerate(queue, 1):
             progress(f"[{position}/{len(queue)}] {scenario.name}: {scenario.title}")
             start = time.monotonic()

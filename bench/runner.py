@@ -12,10 +12,12 @@ from contextlib import ExitStack
 from pgcluster import Cluster, Database
 
 from . import model
-from .model import Figures, Load, Scenario, Side, Timing
+from .model import Figures, Load, Scenario, Side, Size, Timing
 from .observers import private_megabytes, profiling, repeating, sampling
 from .pgbench import run_load
 from .tables import number
+
+WARM_UP_WAL_MB = 480
 
 
 def psql(db: Database, script: str, **variables: int) -> str:
@@ -50,6 +52,13 @@ class Runner:
         self.profiled = profiled
         self.remaining_uses = Counter(scenario.inputs for scenario in queue)
         self.templates: set[str] = set()
+
+    def warm_up(self, size: Size) -> None:
+        """A server in use recycles its WAL files. On a new one, the first side would pay for
+        creating them."""
+        message = "pg_logical_emit_message(false, 'bench', repeat(' ', 1024 * 1024))"
+        self.admin.execute(f"SELECT {message} FROM generate_series(1, {size(WARM_UP_WAL_MB)})")
+        self.admin.execute("CHECKPOINT")
 
     def run(self, scenario: Scenario, rounds: int) -> dict[str, list[Figures]]:
         """Returns each side's figures, round by round."""
