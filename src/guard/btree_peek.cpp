@@ -2,6 +2,21 @@
 
 namespace advisory_ingest::guard {
 
+namespace {
+
+// A leaf is seldom in the processor's cache, and each step of a binary search would wait for memory
+// in turn. GCC would drop the call of a function that does nothing but prefetch.
+[[gnu::always_inline]] inline void prefetch_entries(Page page) {
+    constexpr int cache_line = 64;
+    const auto *header = reinterpret_cast<PageHeader>(page);
+    for (int offset = cache_line; offset < header->pd_lower; offset += cache_line)
+        __builtin_prefetch(page + offset);
+    for (int offset = header->pd_upper; offset < header->pd_special; offset += cache_line)
+        __builtin_prefetch(page + offset);
+}
+
+} // namespace
+
 BTreePeek::BTreePeek(Relation index) : search_(_bt_mkscankey(index, nullptr)) {
     _bt_metaversion(index, &search_->heapkeyspace, &search_->allequalimage);
     search_->keysz = IndexRelationGetNumberOfKeyAttributes(index);
@@ -45,6 +60,7 @@ bool BTreePeek::leaf_may_hold(Relation index, Buffer leaf) {
     const BTPageOpaqueData *links = BTPageGetOpaque(page);
     const OffsetNumber end = OffsetNumberNext(PageGetMaxOffsetNumber(page));
     OffsetNumber low = P_FIRSTDATAKEY(links);
+    prefetch_entries(page);
     for (OffsetNumber high = end; low < high;) {
         const OffsetNumber middle = std::midpoint(low, high);
         const int32 order = _bt_compare(index, search_, page, middle);

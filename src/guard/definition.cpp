@@ -47,7 +47,7 @@ void Definition::write() const {
                      claim, target, settings));
     run_ddl(
         psprintf("CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
-                 " WHEN (advisory_ingest.guard_needs_verdict(%s::pg_catalog.name, NEW.tableoid))"
+                 " WHEN (advisory_ingest.guard_needs_verdict(%s::pg_catalog.text, NEW.tableoid))"
                  " EXECUTE FUNCTION advisory_ingest.guard_verdict(%s)",
                  verdict, target, name, name));
     run_ddl(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s, ENABLE ALWAYS TRIGGER %s", target,

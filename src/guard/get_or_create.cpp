@@ -2,6 +2,7 @@
 
 #include "engine/json_rows.h"
 #include "guard/guard_ddl.h"
+#include "guard/rows_in_flight.h"
 #include "guard/target.h"
 
 namespace advisory_ingest::guard {
@@ -48,25 +49,28 @@ public:
     const Target &target() const { return *target_; }
 
     Outcome get_or_create(const WantedRow &wanted) {
+        if (target_->last_key_was_new)
+            if (const auto result = create_if_plainly_new(wanted))
+                return {true, *result};
+
         for (int inserts = 0; inserts < max_fruitless_inserts;) {
             CHECK_FOR_INTERRUPTS();
-            if (const auto result = look_up(*target_, wanted.key, returning_))
-                return {false, *result};
-            prepare_to_write();
+            const std::optional<NullableDatum> found = look_up(*target_, wanted.key, returning_);
+            target_->last_key_was_new = !found;
+            if (found)
+                return {false, *found};
 
-            const KeyedTable &table = target_->table();
+            const KeyedTable &table = prepare_to_write();
             const LockId lock = table.lock_for(wanted.key);
             const Census census = table.lock_and_count(lock, wanted.key, 1);
-            std::optional<NullableDatum> result;
             if (census.holders > 0) {
+                locks::release(lock);
                 require_visible_writer(table.subject(), census.holder_writer);
+            } else if (const auto result = insert_and_unlock(wanted, lock)) {
+                return {true, *result};
             } else {
-                result = target_->writer().insert(wanted, returning_);
                 inserts++;
             }
-            locks::release(lock);
-            if (result)
-                return {true, *result};
         }
         ereport(
             ERROR, errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
@@ -77,20 +81,49 @@ public:
 
 private:
     // The lock waits out ATTACH PARTITION, after which there is more to probe.
-    void prepare_to_write() {
+    const KeyedTable &prepare_to_write() {
         LockRelationOid(table_, RowExclusiveLock);
-        if (!target_->table().is_stale())
-            return;
-        const Target &current = Target::open(table_, target_->table().subject().name);
-        if (current.description()->natts != target_->description()->natts)
-            ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-                    errmsg("table \"%s\" was altered during the call", get_rel_name(table_)));
-        target_ = &current;
+        if (target_->table().is_stale()) {
+            Target &current = Target::open(table_, target_->table().subject().name);
+            if (current.description()->natts != target_->description()->natts)
+                ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+                        errmsg("table \"%s\" was altered during the call", get_rel_name(table_)));
+            target_ = &current;
+        }
+        return target_->table();
+    }
+
+    // In a run of new keys, one probe under the lock also does the work of the first look. It waits
+    // for nothing, because the key may yet turn out to be a hit.
+    std::optional<NullableDatum> create_if_plainly_new(const WantedRow &wanted) {
+        const KeyedTable &table = target_->table();
+        const LockId lock = table.lock_for(wanted.key);
+        table.require_usable_in_snapshot();
+        if (!ConditionalLockRelationOid(table_, RowExclusiveLock) || table.is_stale() ||
+            locks::try_acquire(lock) == LOCKACQUIRE_NOT_AVAIL)
+            return std::nullopt;
+        if (table.has_no_entry(wanted.key))
+            return insert_and_unlock(wanted, lock);
+        locks::release(lock);
+        return std::nullopt;
+    }
+
+    // The key is locked and absent. Announcing that spares the guard a probe of its own.
+    std::optional<NullableDatum> insert_and_unlock(const WantedRow &wanted, const LockId &lock) {
+        const RowInFlight announcement{.statement = this,
+                                       .table = &target_->table(),
+                                       .lock = lock,
+                                       .needs_verdict = false,
+                                       .announced = wanted.key};
+        rows_in_flight::add(announcement);
+        const std::optional<NullableDatum> result = target_->writer().insert(wanted, returning_);
+        rows_in_flight::take_previous(announcement);
+        return result;
     }
 
     Oid table_;
     Returning returning_;
-    const Target *target_;
+    Target *target_;
 };
 
 std::span<WantedRow> read_rows(const Target &target, const Argument &rows) {

@@ -36,7 +36,8 @@ SQL_FUNCTION(advisory_ingest_guard_claim) {
 }
 
 SQL_FUNCTION(advisory_ingest_guard_needs_verdict) {
-    PG_RETURN_BOOL(needs_verdict(PG_GETARG_OID(1), NameStr(*PG_GETARG_NAME(0))));
+    const text *guard = PG_GETARG_TEXT_PP(0);
+    PG_RETURN_BOOL(needs_verdict(PG_GETARG_OID(1), {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
 }
 
 SQL_FUNCTION(advisory_ingest_guard_verdict) {

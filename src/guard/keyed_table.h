@@ -40,6 +40,11 @@ public:
     void require_unique(IndexKey key) const;
     [[noreturn]] void raise_duplicate(IndexKey key) const;
 
+    // If true, no row has the key and no snapshot shows one with it. False proves nothing.
+    bool has_no_entry(IndexKey key) const {
+        return std::ranges::none_of(leaves_, [&](Leaf &leaf) { return may_hold(leaf, key); });
+    }
+
     // Raises if the index lacks entries for rows that the transaction's snapshot shows.
     void require_usable_in_snapshot() const;
 

@@ -15,6 +15,9 @@ struct Site {
     Oid index = InvalidOid; // invalid unless the guard is whole and its index complete
     const KeyMaker *keys = nullptr;
     bool skips = false;
+    // The row that the trigger sees is the row that is stored.
+    bool insert_is_final = false;
+    bool update_is_final = false;
 };
 
 std::optional<Definition> find_definition(Dependencies &dependencies, Oid leaf,
@@ -28,6 +31,18 @@ std::optional<Definition> find_definition(Dependencies &dependencies, Oid leaf,
                 return guard;
     }
     return std::nullopt;
+}
+
+// Whether a trigger that fires after this one could change the row. Other guards never do.
+bool is_followed_by_others(const TriggerData &event, int16 operation) {
+    const TriggerDesc *triggers = CopyTriggerDesc(event.tg_relation->trigdesc);
+    return std::ranges::any_of(std::span(triggers->triggers, triggers->numtriggers),
+                               [&](const Trigger &other) {
+                                   return strcmp(other.tgname, event.tg_trigger->tgname) > 0 &&
+                                          TRIGGER_TYPE_MATCHES(other.tgtype, TRIGGER_TYPE_ROW,
+                                                               TRIGGER_TYPE_BEFORE, operation) &&
+                                          !is_claim_function(other.tgfoid);
+                               });
 }
 
 Site *build_site(Dependencies &dependencies, const TriggerData &event) {
@@ -53,29 +68,17 @@ Site *build_site(Dependencies &dependencies, const TriggerData &event) {
                                   guard.nulls_distinct);
     // A row that moves in from outside the guard's reach would look like an insert, and be lost.
     site->skips = guard.on_duplicate == OnDuplicate::skip && !table->rd_rel->relispartition;
+    site->insert_is_final = !is_followed_by_others(event, TRIGGER_TYPE_INSERT);
+    site->update_is_final = !is_followed_by_others(event, TRIGGER_TYPE_UPDATE);
     index_close(index_relation, NoLock);
     table_close(table, NoLock);
     return site;
-}
-
-// Whether a trigger that fires after this one could change the row. Other guards never do.
-bool is_followed_by_others(const TriggerData &event, int16 operation) {
-    const TriggerDesc *triggers = CopyTriggerDesc(event.tg_relation->trigdesc);
-    return std::ranges::any_of(std::span(triggers->triggers, triggers->numtriggers),
-                               [&](const Trigger &other) {
-                                   return strcmp(other.tgname, event.tg_trigger->tgname) > 0 &&
-                                          TRIGGER_TYPE_MATCHES(other.tgtype, TRIGGER_TYPE_ROW,
-                                                               TRIGGER_TYPE_BEFORE, operation) &&
-                                          !is_claim_function(other.tgfoid);
-                               });
 }
 
 // What a trigger keeps for the length of a statement, whose locks keep these objects in being.
 struct Binding {
     const Site *site = nullptr;
     const KeyedTable *table = nullptr;
-    bool insert_is_final = false;
-    bool update_is_final = false;
 
     bool is_current() const {
         return table != nullptr && !site->dependencies->is_stale() && !table->is_stale();
@@ -110,8 +113,7 @@ const Binding *bind(const TriggerData &event, FmgrInfo &call) {
     const KeyedTable &table = cached<KeyedTable>(site.index, [&](Dependencies &dependencies) {
         return create<KeyedTable>(dependencies, guard.table, site.index, guard.index);
     });
-    binding = {&site, &table, !is_followed_by_others(event, TRIGGER_TYPE_INSERT),
-               !is_followed_by_others(event, TRIGGER_TYPE_UPDATE)};
+    binding = {&site, &table};
     return &binding;
 }
 
@@ -151,15 +153,14 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     const KeyedTable &table = *binding->table;
     const bool is_update = TRIGGER_FIRED_BY_UPDATE(event.tg_event);
 
-    RowInFlight row{call.fn_mcxt, table.table(), site.definition.index,
-                    RelationGetRelid(event.tg_relation), site.keys};
+    RowInFlight row{call.fn_mcxt, &table, RelationGetRelid(event.tg_relation), site.keys};
     const std::optional<RowInFlight> previous = rows_in_flight::take_previous(row);
 
     TupleTableSlot *new_row = is_update ? event.tg_newslot : event.tg_trigslot;
     // The executor sets this later, for the same reason: a generated column may use it.
     new_row->tts_tableOid = row.leaf;
     const IndexKey key = site.keys->key_of(new_row);
-    row.needs_verdict = !(is_update ? binding->update_is_final : binding->insert_is_final);
+    row.needs_verdict = !(is_update ? site.update_is_final : site.insert_is_final);
     if (is_update)
         row.replaces = event.tg_trigslot->tts_tid;
 
@@ -168,7 +169,11 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
                               : kind_of_insert(table, previous, key);
     if (!key.empty() && change != Change::update_keeping_key) {
         const LockId lock = table.lock_for(key);
-        const Census census = table.lock_and_count(lock, key, 1);
+        Census census{};
+        if (rows_in_flight::is_announced(table, key))
+            locks::acquire(lock);
+        else
+            census = table.lock_and_count(lock, key, 1);
         if (census.holders == 0) {
             row.lock = lock;
         } else {
@@ -184,7 +189,7 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     return true;
 }
 
-bool needs_verdict(Oid leaf, const char *guard) {
+bool needs_verdict(Oid leaf, std::string_view guard) {
     const std::optional<RowInFlight> row = rows_in_flight::take_stored(leaf, guard);
     return !row || row->needs_verdict;
 }

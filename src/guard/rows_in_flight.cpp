@@ -7,8 +7,8 @@ namespace {
 // Outer statements come first. No row outlives its resource owner, and so its transaction.
 Vector<RowInFlight> rows;
 
-bool of_one_guard(const RowInFlight &left, const RowInFlight &right) {
-    return left.guarded_table == right.guarded_table && strcmp(left.guard, right.guard) == 0;
+bool same_guard(const KeyedTable &left, const KeyedTable &right) {
+    return left.table() == right.table() && strcmp(left.subject().name, right.subject().name) == 0;
 }
 
 // Removes the innermost row that matches.
@@ -45,10 +45,6 @@ void end_of_resource_owner(ResourceReleasePhase phase, bool, bool, void *) {
 } // namespace
 
 void watch(MemoryContext statement) {
-    if (rows.data() == nullptr) {
-        in_context(TopMemoryContext, [] { rows.reserve(8); });
-        RegisterResourceReleaseCallback(end_of_resource_owner, nullptr);
-    }
     MemoryContextRegisterResetCallback(statement, in_context(statement, [&] {
                                            return create<MemoryContextCallback>(end_of_statement,
                                                                                 statement, nullptr);
@@ -56,22 +52,34 @@ void watch(MemoryContext statement) {
 }
 
 void add(const RowInFlight &row) {
+    if (rows.data() == nullptr) {
+        in_context(TopMemoryContext, [] { rows.reserve(8); });
+        RegisterResourceReleaseCallback(end_of_resource_owner, nullptr);
+    }
     // A transaction's locks do not hold up its own nested statements.
     for (RowInFlight &outer : rows)
-        if (outer.lock && of_one_guard(outer, row))
+        if (outer.lock && same_guard(*outer.table, *row.table))
             outer.needs_verdict = true;
     rows.push_back(row);
 }
 
-std::optional<RowInFlight> take_previous(const RowInFlight &next) {
-    return take([&](const RowInFlight &row) {
-        return row.statement == next.statement && of_one_guard(row, next);
+bool is_announced(const KeyedTable &table, IndexKey key) {
+    return std::ranges::any_of(rows, [&](const RowInFlight &row) {
+        return !row.announced.empty() && !row.needs_verdict && !row.table->is_stale() &&
+               same_guard(*row.table, table) && table.rules().same(row.announced, key);
     });
 }
 
-std::optional<RowInFlight> take_stored(Oid leaf, const char *guard) {
-    return take(
-        [&](const RowInFlight &row) { return row.leaf == leaf && strcmp(row.guard, guard) == 0; });
+std::optional<RowInFlight> take_previous(const RowInFlight &next) {
+    return take([&](const RowInFlight &row) {
+        return row.statement == next.statement && same_guard(*row.table, *next.table);
+    });
+}
+
+std::optional<RowInFlight> take_stored(Oid leaf, std::string_view guard) {
+    return take([&](const RowInFlight &row) {
+        return row.leaf == leaf && row.table->subject().name == guard;
+    });
 }
 
 } // namespace advisory_ingest::guard::rows_in_flight

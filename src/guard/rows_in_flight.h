@@ -5,22 +5,23 @@
 // released, at the statement's next row or at its end.
 #pragma once
 
-#include "engine/locks.h"
-#include "guard/index_key.h"
+#include "guard/keyed_table.h"
 
 namespace advisory_ingest::guard {
 
 struct RowInFlight {
     // The context in which the executor keeps the statement's state. All partitions share it.
-    MemoryContext statement;
-    Oid guarded_table;
-    const char *guard;
-    Oid leaf;
-    const KeyMaker *keys; // for rows of that leaf
+    const void *statement;
+    const KeyedTable *table;
+    Oid leaf = InvalidOid;
+    const KeyMaker *keys = nullptr; // for rows of that leaf
 
     ItemPointerData replaces{}; // for an update, the old version
     std::optional<LockId> lock = std::nullopt;
     bool needs_verdict = true;
+    // Set by get-or-create, for a row whose statement is yet to start: the key that it found
+    // absent.
+    IndexKey announced = {};
     ResourceOwner owner = CurrentResourceOwner;
 };
 
@@ -32,9 +33,12 @@ void watch(MemoryContext statement);
 // Takes over the row's lock.
 void add(const RowInFlight &row);
 
+// Whether the key is announced, and so locked and still absent.
+bool is_announced(const KeyedTable &table, IndexKey key);
+
 // Both release the row's lock.
 std::optional<RowInFlight> take_previous(const RowInFlight &next);
-std::optional<RowInFlight> take_stored(Oid leaf, const char *guard);
+std::optional<RowInFlight> take_stored(Oid leaf, std::string_view guard);
 
 } // namespace rows_in_flight
 

@@ -69,7 +69,7 @@ AttrNumber column_named(TupleDesc description, std::string_view name) {
 
 // An index is known by its name, which stays when promote() or REINDEX replaces it while we wait
 // for the table's lock.
-const Target &Target::open(Oid table, const char *index) {
+Target &Target::open(Oid table, const char *index) {
     Oid found = InvalidOid;
     if (index != nullptr) {
         LockRelationOid(table, AccessShareLock);

@@ -11,7 +11,7 @@ namespace advisory_ingest::guard {
 class Target {
 public:
     // With a null index, it takes the table's only guard or unique key.
-    static const Target &open(Oid table, const char *index);
+    static Target &open(Oid table, const char *index);
     Target(Dependencies &dependencies, Oid table, Oid index);
 
     const KeyedTable &table() const { return *table_; }
@@ -34,6 +34,8 @@ public:
     std::optional<Found> find(IndexKey key) const;
     // Nothing if row security hides the row.
     std::optional<NullableDatum> result_for(const Found &found, Returning returning) const;
+
+    bool last_key_was_new = false;
 
 private:
     void read_index(Relation table, Relation index, bool nulls_distinct);
