@@ -23,9 +23,9 @@ def derive(count: int, batch: int, db: Database) -> Figures:
     with db.connect() as writer, polling(db, HELD_BUCKETS, every=0.0003) as samples:
         start = time.perf_counter()
         writer.execute(
-            f"""DO $$ BEGIN FOR next IN 0..{count - 1} LOOP
+            f"""DO $$ BEGIN FOR number IN 0..{count - 1} LOOP
                     PERFORM ingest_batch(keys, payloads, 'bench')
-                    FROM batches, sample WHERE n = next;
+                    FROM batches, sample WHERE n = number;
                     COMMIT;
                 END LOOP; END $$"""
         )
