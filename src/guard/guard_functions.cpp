@@ -47,7 +47,8 @@ SQL_FUNCTION(advisory_ingest_guard_verdict) {
 
 SQL_FUNCTION(advisory_ingest_guard_ddl) {
     if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-        elog(ERROR, "not called as an event trigger");
+        ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+                errmsg("function \"guard_ddl\" was not called as an event trigger"));
     const auto *event = reinterpret_cast<const EventTriggerData *>(fcinfo->context);
     if (strcmp(event->event, "ddl_command_start") == 0)
         before_command(event->parsetree);
@@ -89,7 +90,9 @@ SQL_FUNCTION(advisory_ingest_get_or_create) {
 }
 
 SQL_FUNCTION(advisory_ingest_oldest_first) {
-    Relation table = table_open(PG_GETARG_OID(0), AccessShareLock);
+    Relation table = try_table_open(PG_GETARG_OID(0), AccessShareLock);
+    if (table == nullptr)
+        PG_RETURN_NULL();
     StringInfoData names;
     initStringInfo(&names);
     for (const AttrNumber number : RowIdentity::of(table).columns)

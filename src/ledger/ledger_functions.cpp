@@ -173,7 +173,8 @@ SQL_FUNCTION(ledger_check_key_type) {
 // A row trigger that makes every connection read the registry again.
 SQL_FUNCTION(ledger_registry_changed) {
     if (!CALLED_AS_TRIGGER(fcinfo))
-        elog(ERROR, "not called as a trigger");
+        ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+                errmsg("function \"registry_changed\" was not called as a trigger"));
     CacheInvalidateRelcache(reinterpret_cast<TriggerData *>(fcinfo->context)->tg_relation);
     PG_RETURN_POINTER(nullptr);
 }
