@@ -1,10 +1,12 @@
 # Targets for contributors. They install what is missing, build under build/ and run on throwaway
 # clusters.
-STANDALONE_TARGETS = demo test test-versions bench lint dist deb test-packages
+STANDALONE_TARGETS = demo test test-versions test-ubsan test-asan soak bench lint dist deb test-packages
 .PHONY: $(STANDALONE_TARGETS)
 export PG_CONFIG
 
 VERSIONS = 16 17 18
+KILLS = 200
+SEED = 1
 
 demo:
 	@$(ROOT)/scripts/install-packages
@@ -21,6 +23,14 @@ test-versions:
 		PG_CONFIG=$$($(ROOT)/scripts/install-server $$major); \
 		$(ROOT)/scripts/test; \
 	done
+
+test-ubsan test-asan:
+	@$(ROOT)/scripts/install-packages test
+	@$(ROOT)/scripts/sanitize $(@:test-%=%) $(ROOT)/scripts/test
+
+soak:
+	@$(ROOT)/scripts/install-packages test
+	@SOAK_KILLS=$(KILLS) SOAK_SEED=$(SEED) $(ROOT)/scripts/pytest --quiet --capture=no $(ROOT)/test/test_soak.py
 
 bench:
 	@$(ROOT)/scripts/install-packages bench

@@ -7,6 +7,7 @@ import contextlib
 import os
 import pwd
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -124,8 +125,9 @@ class Cluster:
             raise RuntimeError("the server is not running")
         return self._postmaster.pid
 
-    def start(self, wrapper: Sequence[str] = ()) -> None:
-        """Returns once connections are accepted. `wrapper` is a command such as valgrind."""
+    def start(self) -> None:
+        """Returns once connections are accepted. The server runs under $SERVER_WRAPPER."""
+        wrapper = shlex.split(os.environ.get("SERVER_WRAPPER", ""))
         with open(self.log_file, "ab") as log:
             self._postmaster = subprocess.Popen(
                 [*wrapper, self.program("postgres"), "-D", self.data],
