@@ -98,6 +98,50 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.require_ledger_owner IS
     'Internal: locks a stream''s or counter''s name, and raises unless the caller owns it.';
 
+CREATE FUNCTION advisory_ingest.should_create(kind text, name text, if_not_exists boolean) RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    has_settings boolean;
+BEGIN
+    IF NOT advisory_ingest.lock_ledger_name(kind, name) THEN
+        RETURN true;
+    END IF;
+    EXECUTE format('SELECT EXISTS (SELECT FROM advisory_ingest.%I WHERE name = $1)', kind || '_settings')
+        INTO has_settings USING name;
+    IF NOT has_settings THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('%s "%s" has tables but no settings', kind, name),
+            DETAIL = 'A dump of the schema alone leaves the settings out.',
+            HINT = format('Call advisory_ingest.drop_%s() first.', kind);
+    ELSIF if_not_exists THEN
+        RAISE NOTICE '% "%" already exists, skipping', kind, name;
+        RETURN false;
+    END IF;
+    RAISE duplicate_object USING MESSAGE = format('%s "%s" already exists', kind, name);
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.should_create IS
+    'Internal: locks the name of a stream or counter to be created, and applies if_not_exists.';
+
+CREATE FUNCTION advisory_ingest.should_drop(kind text, name text, if_exists boolean) RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF if_exists AND NOT advisory_ingest.lock_ledger_name(kind, name) THEN
+        RAISE NOTICE '% "%" does not exist, skipping', kind, name;
+        RETURN false;
+    END IF;
+    PERFORM advisory_ingest.require_ledger_owner(kind, name);
+    IF name = 'default' THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('the default %s cannot be dropped', kind),
+            DETAIL = 'It is part of the extension.';
+    END IF;
+    RETURN true;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.should_drop IS
+    'Internal: locks the name of a stream or counter to be dropped, and applies if_exists.';
+
 CREATE TYPE advisory_ingest.key_column AS (type oid, typmod integer, "collation" oid);
 COMMENT ON TYPE advisory_ingest.key_column IS 'Internal: the type of one column of a ledger''s key.';
 
@@ -193,11 +237,6 @@ DECLARE
         WHERE a.attrelid = advisory_ingest.storage(kind, name, 'log')
           AND t.oid = to_regtype(advisory_ingest.storage_name(kind, name, a.attname)));
 BEGIN
-    IF name = 'default' THEN
-        RAISE dependent_objects_still_exist USING
-            MESSAGE = format('the default %s cannot be dropped', kind),
-            DETAIL = 'It is part of the extension.';
-    END IF;
     EXECUTE format('DROP TABLE IF EXISTS %s, %s', advisory_ingest.storage_name(kind, name, 'log'),
                    advisory_ingest.storage_name(kind, name, 'pages'));
     IF wrappers IS NOT NULL THEN

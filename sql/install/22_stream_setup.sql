@@ -121,17 +121,8 @@ DECLARE
     stream CONSTANT advisory_ingest.stream_registry :=
         (name, target, key, payload, remember, on_mismatch, on_error, columns);
 BEGIN
-    IF advisory_ingest.lock_ledger_name('stream', name) THEN
-        IF NOT EXISTS (SELECT FROM advisory_ingest.stream_settings s WHERE s.name = stream.name) THEN
-            RAISE duplicate_object USING
-                MESSAGE = format('stream "%s" has tables but no settings', name),
-                DETAIL = 'A dump of the schema alone leaves the settings out.',
-                HINT = 'Call advisory_ingest.drop_stream() first.';
-        ELSIF if_not_exists THEN
-            RAISE NOTICE 'stream "%" already exists, skipping', name;
-            RETURN;
-        END IF;
-        RAISE duplicate_object USING MESSAGE = format('stream "%s" already exists', name);
+    IF NOT advisory_ingest.should_create('stream', name, if_not_exists) THEN
+        RETURN;
     END IF;
 
     IF target IS NOT NULL AND key_type IS NOT NULL THEN
@@ -217,12 +208,9 @@ COMMENT ON FUNCTION advisory_ingest.drop_stream_storage IS
 CREATE FUNCTION advisory_ingest.drop_stream(name text, if_exists boolean DEFAULT false)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF if_exists AND NOT advisory_ingest.lock_ledger_name('stream', name) THEN
-        RAISE NOTICE 'stream "%" does not exist, skipping', name;
-        RETURN;
+    IF advisory_ingest.should_drop('stream', name, if_exists) THEN
+        PERFORM advisory_ingest.drop_stream_storage(name);
     END IF;
-    PERFORM advisory_ingest.require_ledger_owner('stream', name);
-    PERFORM advisory_ingest.drop_stream_storage(name);
 END
 $$;
 COMMENT ON FUNCTION advisory_ingest.drop_stream IS

@@ -11,8 +11,7 @@ void wait_for_writer(const Subject &subject, TransactionId writer) {
 }
 
 void require_visible_writer(const Subject &subject, TransactionId writer) {
-    if (IsolationUsesXactSnapshot() && !TransactionIdIsCurrentTransactionId(writer) &&
-        XidInMVCCSnapshot(writer, GetTransactionSnapshot()))
+    if (is_after_snapshot(writer))
         ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
                 errmsg("could not serialize access due to a concurrent claim in %s \"%s\"",
                        subject.noun, subject.name),

@@ -62,6 +62,12 @@ void lock_and_probe(const Subject &subject, std::span<const LockId> wanted, Prob
     }
 }
 
+// Whether the transaction keeps one snapshot, in which that writer had not committed.
+inline bool is_after_snapshot(TransactionId writer) {
+    return IsolationUsesXactSnapshot() && !TransactionIdIsCurrentTransactionId(writer) &&
+           XidInMVCCSnapshot(writer, GetTransactionSnapshot());
+}
+
 // Above READ COMMITTED, a present key whose writer committed after the transaction's snapshot can
 // be reported neither as new nor as known: raises a serialization failure, as ON CONFLICT does.
 void require_visible_writer(const Subject &subject, TransactionId writer);

@@ -3,6 +3,7 @@
 #include "guard/guard_ddl.h"
 #include "guard/index_choice.h"
 #include "guard/row_triggers.h"
+#include "server/statement.h"
 
 using namespace advisory_ingest;
 using namespace advisory_ingest::guard;
@@ -103,5 +104,5 @@ SQL_FUNCTION(advisory_ingest_oldest_first) {
 }
 
 SQL_FUNCTION(advisory_ingest_may_commit) {
-    PG_RETURN_BOOL(SPI_inside_nonatomic_context() && !IsSubTransaction());
+    PG_RETURN_BOOL(may_commit());
 }

@@ -12,6 +12,9 @@
 
 namespace advisory_ingest {
 
+// A known key came with other contents than the first time.
+inline constexpr int errcode_payload_mismatch = MAKE_SQLSTATE('I', 'D', '0', '0', '1');
+
 // What a key's state was before the call.
 struct Verdict {
     uint32 first; // the first input with an equal key; the other fields are that input's
@@ -32,7 +35,7 @@ public:
     std::span<Verdict> claim(Keys keys, std::span<const int64> marks = {});
     // Makes known keys new again.
     std::span<Verdict> forget(Keys keys);
-    // Changes the marks of keys that this transaction has claimed.
+    // Gives known keys new marks, and remembers them as from now. Verdicts have the old marks.
     std::span<Verdict> restate(Keys keys, std::span<const int64> marks);
     // Only looks, with no lock, wait or write. A key in doubt counts as not known.
     std::span<Verdict> peek(Keys keys);

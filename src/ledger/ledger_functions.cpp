@@ -43,16 +43,12 @@ std::optional<Retention> retention_of(Oid log) {
 }
 
 // The setting is read again for each step, as it can change between commits.
-void prune(Oid log, bool may_commit) {
+void prune(Oid log) {
     for (std::optional<BlockNumber> block = 0; block;) {
         const std::optional<Retention> retention = retention_of(log);
         if (!retention)
             return;
-        // The portal's snapshot ends with the first commit, and deleting a toasted key needs one.
-        EnsurePortalSnapshotExists();
-        block = prune_step(log, *retention, *block);
-        if (may_commit)
-            SPI_commit();
+        run_and_commit([&] { block = prune_step(log, *retention, *block); });
     }
 }
 
@@ -87,22 +83,21 @@ const char *find_problem(const LedgerStorage &storage) {
 
 SQL_FUNCTION(ledger_prune_all) {
     PreventCommandIfReadOnly("prune()");
-    const bool may_commit = !castNode(CallContext, fcinfo->context)->atomic && !IsSubTransaction();
-    SPI_connect_ext(may_commit ? SPI_OPT_NONATOMIC : 0);
-    SPI_execute("SELECT log FROM advisory_ingest.expiring_ledgers", false, 0);
-    Vector<Oid> logs;
-    for (uint64 row = 0; row < SPI_processed; row++)
-        logs.push_back(DatumGetObjectId(result_field(row, 0).value_or(0)));
-    for (const Oid log : logs)
-        prune(log, may_commit);
-    SPI_finish();
+    as_procedure(fcinfo, [] {
+        SPI_execute("SELECT log FROM advisory_ingest.expiring_ledgers", false, 0);
+        Vector<Oid> logs;
+        for (uint64 row = 0; row < SPI_processed; row++)
+            logs.push_back(DatumGetObjectId(result_field(row, 0).value_or(0)));
+        for (const Oid log : logs)
+            prune(log);
+    });
     PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(ledger_prune_one) {
     PreventCommandIfReadOnly("prune_ledger()");
     SPI_connect();
-    prune(PG_GETARG_OID(0), false);
+    prune(PG_GETARG_OID(0));
     SPI_finish();
     PG_RETURN_VOID();
 }

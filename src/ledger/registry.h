@@ -23,4 +23,16 @@ private:
 
 [[noreturn]] void raise_unknown(const char *kind, const char *name);
 
+// The cached stream or counter whose name is that text; load(name, dependencies) makes it.
+template <typename T, typename Load>
+T &cached_by_name(const char *kind, Datum name, Load load) {
+    const text *flat = DatumGetTextPP(name);
+    const std::string_view key(VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat));
+    if (key.size() >= NAMEDATALEN)
+        raise_unknown(kind, TextDatumGetCString(name));
+    return cached<T>(key, [&](Dependencies &dependencies) {
+        return load(TextDatumGetCString(name), dependencies);
+    });
+}
+
 } // namespace advisory_ingest

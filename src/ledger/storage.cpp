@@ -103,11 +103,16 @@ bool LedgerStorage::may_claim() const {
     return pg_class_aclcheck(pages.table, GetUserId(), ACL_INSERT) == ACLCHECK_OK;
 }
 
+void raise_permission_denied(const Subject &subject) {
+    ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+            errmsg("permission denied for %s \"%s\"", subject.noun, subject.name),
+            errhint("Its owner can call advisory_ingest.grant_%s().", subject.noun));
+    pg_unreachable();
+}
+
 void LedgerStorage::require_claim_right(const Subject &subject) const {
     if (!may_claim())
-        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-                errmsg("permission denied for %s \"%s\"", subject.noun, subject.name),
-                errhint("Its owner can call advisory_ingest.grant_%s().", subject.noun));
+        raise_permission_denied(subject);
 }
 
 void LedgerStorage::require_ownership(const Subject &subject) const {

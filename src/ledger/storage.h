@@ -35,6 +35,8 @@ struct LedgerPages {
     void require_belonging_to(Relation log) const;
 };
 
+[[noreturn]] void raise_permission_denied(const Subject &subject);
+
 struct LedgerStorage {
     Oid log;
     Oid owner;

@@ -66,6 +66,16 @@ inline Buffer find_btree_leaf(Relation index, BTScanInsert key) {
     return leaf;
 }
 
+// Leaves the indexes to the caller.
+inline void update_heap_row(Relation table, ItemPointer old_row, HeapTuple new_row) {
+#if PG_VERSION_NUM >= 160000
+    TU_UpdateIndexes indexes_to_update;
+    simple_heap_update(table, old_row, new_row, &indexes_to_update);
+#else
+    simple_heap_update(table, old_row, new_row);
+#endif
+}
+
 inline void vacuum_delay() {
 #if PG_VERSION_NUM >= 180000
     vacuum_delay_point(false);

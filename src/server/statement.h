@@ -16,6 +16,29 @@ void with_spi(Body body) {
     SPI_finish();
 }
 
+// Whether the procedure that is connected to SPI was called where it can commit.
+inline bool may_commit() {
+    return SPI_inside_nonatomic_context() && !IsSubTransaction();
+}
+
+// Runs the body of a procedure, connected to SPI. What it allocates outlasts its commits.
+template <typename Body>
+void as_procedure(FunctionCallInfo fcinfo, Body body) {
+    SPI_connect_ext(castNode(CallContext, fcinfo->context)->atomic ? 0 : SPI_OPT_NONATOMIC);
+    body();
+    SPI_finish();
+}
+
+// Runs one step of a procedure's work, and commits it where that is possible.
+template <typename Step>
+void run_and_commit(Step step) {
+    // The portal's snapshot ends with the first commit.
+    EnsurePortalSnapshotExists();
+    step();
+    if (may_commit())
+        SPI_commit();
+}
+
 // A statement that is planned at its first run and keeps its plan for as long as the memory context
 // in which it was made. Its text must not depend on search_path.
 class Statement {

@@ -4,8 +4,6 @@ namespace advisory_ingest {
 
 namespace {
 
-constexpr int errcode_payload_mismatch = MAKE_SQLSTATE('I', 'D', '0', '0', '1');
-
 class Ingestion {
 public:
     Ingestion(const Stream &stream, const Inputs &inputs)

@@ -100,13 +100,7 @@ Stream *load(const char *name, Dependencies &dependencies) {
 } // namespace
 
 const Stream &Stream::named(Datum name) {
-    const text *flat = DatumGetTextPP(name);
-    const std::string_view key(VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat));
-    if (key.size() >= NAMEDATALEN)
-        raise_unknown(kind, TextDatumGetCString(name));
-    return cached<Stream>(key, [&](Dependencies &dependencies) {
-        return load(TextDatumGetCString(name), dependencies);
-    });
+    return cached_by_name<Stream>(kind, name, load);
 }
 
 Target &Stream::require_target() const {
