@@ -107,11 +107,6 @@ BEGIN
         PERFORM advisory_ingest.drop_stream_storage(stream.name);
     END LOOP;
 
-    DELETE FROM advisory_ingest.stream_registry r
-    USING pg_event_trigger_dropped_objects() d
-    WHERE d.object_type = 'table' AND d.schema_name = 'advisory_ingest'
-      AND d.object_name = 'stream_' || r.name || '_log';
-
     FOR stream IN
         SELECT r.* FROM advisory_ingest.stream_registry r
         WHERE r.target::oid IN (SELECT objid FROM pg_event_trigger_dropped_objects()

@@ -1,0 +1,193 @@
+#include "counter/counter.h"
+
+#include "ledger/key_log.h"
+#include "ledger/registry.h"
+#include "server/list.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+constexpr const char *kind = "counter";
+constexpr int32 default_shards = 32;
+// What is sure to fit in a B-tree entry.
+constexpr size_t max_product_bytes = 2600;
+
+[[noreturn]] void raise_unusable(const char *name, const char *reason) {
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("counter \"%s\" cannot be used", name), errdetail("%s", reason));
+    pg_unreachable();
+}
+
+bool has_shard_columns(Relation table, const KeyColumn &product) {
+    TupleDesc columns = RelationGetDescr(table);
+    return table->rd_rel->relkind == RELKIND_RELATION && RelationIsPermanent(table) &&
+           table->rd_tableam == GetHeapamTableAmRoutine() && columns->natts == 3 &&
+           !TupleDescAttr(columns, 0)->attisdropped &&
+           getBaseType(TupleDescAttr(columns, 0)->atttypid) == getBaseType(product.type) &&
+           TupleDescAttr(columns, 0)->attcollation == product.collation &&
+           TupleDescAttr(columns, 1)->atttypid == INT4OID &&
+           TupleDescAttr(columns, 2)->atttypid == INT8OID;
+}
+
+// REINDEX CONCURRENTLY makes copies of the primary key, which come and go without our noticing.
+bool is_on_product_and_shard(const ListCell &index) {
+    HeapTuple row = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index.oid_value));
+    if (row == nullptr)
+        return true;
+    const auto &form = *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+    const bool fits = form.indnatts == 2 && form.indisunique && form.indkey.values[0] == 1 &&
+                      form.indkey.values[1] == 2 &&
+                      heap_attisnull(row, Anum_pg_index_indpred, nullptr);
+    ReleaseSysCache(row);
+    return fits;
+}
+
+// Rows are written directly, so the table must be just what create_counter made.
+void check_shard_table(const char *name, Relation table, Relation log, const KeyColumn &product) {
+    if (table->rd_rel->relowner != log->rd_rel->relowner)
+        raise_unusable(name, "Its key log and its table of shards must have the same owner.");
+    if (!has_shard_columns(table, product))
+        raise_unusable(name, "Its table of shards must be logged, and have the columns that it was "
+                             "made with.");
+    if (!std::ranges::all_of(cells(RelationGetIndexList(table)), is_on_product_and_shard) ||
+        !OidIsValid(table->rd_pkindex))
+        raise_unusable(name, "Its table of shards must have its primary key and no other index. Is "
+                             "a restore still running?");
+}
+
+// The primary key has the type's default ordering.
+FmgrInfo *comparison(const TypeCacheEntry &type, int16 strategy) {
+    auto *function = create<FmgrInfo>();
+    fmgr_info(get_opcode(get_opfamily_member(type.btree_opf, type.btree_opintype,
+                                             type.btree_opintype, strategy)),
+              function);
+    return function;
+}
+
+Counter *load(const char *name, Dependencies &dependencies) {
+    const Oid table_id = find_storage(kind, name, "shards", AccessShareLock);
+    const Oid log_id = find_storage(kind, name, "log", AccessShareLock);
+    if (!OidIsValid(table_id) || !OidIsValid(log_id))
+        raise_unknown(kind, name);
+    dependencies.add(table_id, AccessShareLock);
+    dependencies.add(log_id);
+    const RegistryRow settings = RegistryRow::read(kind, name, dependencies);
+    const auto setting = [&](const char *column, Datum by_default) {
+        return settings[column].isnull ? by_default : settings[column].value;
+    };
+    const bool bounded = DatumGetBool(setting("bounded", BoolGetDatum(false)));
+    const int32 shards = DatumGetInt32(setting("shards", Int32GetDatum(default_shards)));
+
+    Relation log = table_open(log_id, NoLock);
+    Relation table = table_open(table_id, NoLock);
+    const KeyShape shape = shape_of_log(log);
+    const std::span<const ColumnType> types = key_types_of_log(log);
+    if (types.size() != (bounded ? 3 : 2) || (bounded && types[2].type != CHAROID))
+        raise_unusable(name, "Its key log must have the columns that it was made with.");
+    const KeyColumn &product = shape.columns[0];
+    check_shard_table(name, table, log, product);
+    const Oid owner = table->rd_rel->relowner;
+    table_close(table, NoLock);
+    table_close(log, NoLock);
+
+    const Oid product_type = getBaseType(product.type);
+    TypeCacheEntry &ordering =
+        *lookup_type_cache(product_type, TYPECACHE_BTREE_OPFAMILY | TYPECACHE_CMP_PROC_FINFO);
+    return create<Counter>(
+        Subject{kind, name, log_id}, table_id, owner, shards, bounded,
+        DatumGetInt64(setting("initial", Int64GetDatum(0))), Retention::from(settings["remember"]),
+        product, create<KeyReader>(types.subspan(0, 1)), create<KeyReader>(types.subspan(1, 1)),
+        &ordering.cmp_proc_finfo, comparison(ordering, BTEqualStrategyNumber),
+        comparison(ordering, BTGreaterStrategyNumber),
+        Statement::make(psprintf("INSERT INTO %s VALUES ($1, 0, $2) ON CONFLICT DO NOTHING",
+                                 qualified_name(table_id)),
+                        {product_type, INT8OID}),
+        MyProcPid % shards);
+}
+
+} // namespace
+
+const Counter &Counter::named(Datum name) {
+    return cached_by_name<Counter>(kind, name, load);
+}
+
+void Counter::require_read_right() const {
+    if (pg_class_aclcheck(shard_table, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+        raise_permission_denied(subject);
+}
+
+void Counter::require_bounded() const {
+    if (!bounded)
+        ereport(
+            ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("counter \"%s\" is not bounded", subject.name),
+            errhint("Takes and releases need a counter that was created with bounded => true."));
+}
+
+const LedgerStorage &Counter::storage() const {
+    return LedgerStorage::cached_for(subject.relation);
+}
+
+std::span<Datum> Counter::read_products(const Argument &products) const {
+    const std::span<Datum> values = product_reader->read_all(products).values;
+    for (size_t i = 0; i < values.size(); i++)
+        if (const size_t bytes = product.bytes(values[i]).size(); bytes > max_product_bytes)
+            ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                    errmsg("%s is too long for a product: %zu bytes, maximum %zu",
+                           products.position(i).describe(), bytes, max_product_bytes),
+                    errhint("Use a digest of it, such as sha256(), as the product."));
+    return values;
+}
+
+void Counter::raise_overflow(Datum of_product) const {
+    ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+            errmsg("total of counter \"%s\" is out of range for type bigint", subject.name),
+            errdetail("The product is %s.", value_as_text(of_product, product.type)));
+    pg_unreachable();
+}
+
+// Equal products are found by hash, so that only distinct ones pay for the collation's order.
+std::span<Line> merge_lines(const Counter &counter, std::span<Line> lines) {
+    if (lines.size() < 2)
+        return lines;
+    const std::span<uint32> slots = allocate_zeroed<uint32>(std::bit_ceil(lines.size() * 2));
+    struct Sum {
+        int128 value; // unlike a Total, it needs no more alignment than palloc gives
+    };
+    const std::span<Sum> sums = allocate<Sum>(lines.size());
+    uint32 count = 0;
+    for (const Line line : lines) {
+        size_t at = counter.product.hash(line.product, MyStartTimestamp);
+        for (;; at++) {
+            CHECK_FOR_INTERRUPTS();
+            at &= slots.size() - 1;
+            if (slots[at] == 0 || counter.product.equal(lines[slots[at] - 1].product, line.product))
+                break;
+        }
+        if (slots[at] == 0) {
+            lines[count] = line;
+            sums[count].value = 0;
+            slots[at] = ++count;
+        }
+        sums[slots[at] - 1].value += line.amount;
+    }
+
+    const std::span<Line> merged = lines.first(count);
+    for (size_t i = 0; i < count; i++) {
+        if (!fits_bigint(sums[i].value))
+            counter.raise_overflow(merged[i].product);
+        merged[i].amount = static_cast<int64>(sums[i].value);
+    }
+    qsort_interruptible(
+        merged.data(), count, sizeof(Line),
+        [](const void *left, const void *right, void *order) {
+            return static_cast<const Counter *>(order)->compare(
+                static_cast<const Line *>(left)->product,
+                static_cast<const Line *>(right)->product);
+        },
+        const_cast<Counter *>(&counter));
+    return merged;
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,63 @@
+// What a connection knows of a counter.
+//
+// A product's total is the counter's initial value plus the values of the product's rows in the
+// table of shards. Requests are claimed in the ledger first, and only then are rows touched.
+#pragma once
+
+#include "engine/key_reader.h"
+#include "ledger/ledger.h"
+#include "server/statement.h"
+
+namespace advisory_ingest {
+
+inline constexpr int32 max_shards = 1024;
+
+// Wide enough for any sum of amounts.
+using Total = __int128;
+
+struct Counter {
+    Subject subject; // its relation is the log
+    Oid shard_table;
+    Oid owner;
+    int32 shards;
+    bool bounded;
+    int64 initial;
+    Retention retention;
+    KeyColumn product;
+    KeyReader *product_reader;
+    KeyReader *request_reader;
+    FmgrInfo *product_order;
+    FmgrInfo *product_equals;
+    FmgrInfo *product_exceeds;
+    Statement *insert_gate;
+    // Where this connection looks first, so that it mostly meets a free shard and its own rows.
+    mutable int32 last_owned;
+
+    // Locks it against being dropped. The caller checks rights.
+    static const Counter &named(Datum name);
+
+    void require_read_right() const;
+    void require_bounded() const;
+    // Locks the ledger, which reading a total does not need.
+    const LedgerStorage &storage() const;
+
+    std::span<Datum> read_products(const Argument &products) const;
+    int compare(Datum left, Datum right) const {
+        return DatumGetInt32(FunctionCall2Coll(product_order, product.collation, left, right));
+    }
+    [[noreturn]] void raise_overflow(Datum of_product) const;
+};
+
+struct Line {
+    Datum product;
+    int64 amount;
+};
+
+// One line for each product, with the sum of its amounts, in the order in which rows are locked.
+std::span<Line> merge_lines(const Counter &counter, std::span<Line> lines);
+
+inline bool fits_bigint(Total value) {
+    return value >= PG_INT64_MIN && value <= PG_INT64_MAX;
+}
+
+} // namespace advisory_ingest

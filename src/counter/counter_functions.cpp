@@ -1,0 +1,107 @@
+// The SQL functions of counters.
+#include "counter/counter_requests.h"
+#include "counter/counter_upkeep.h"
+#include "counter/shard_table.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+const Counter &counter_argument(FunctionCallInfo fcinfo, int number) {
+    return Counter::named(required_argument(fcinfo, number, "counter"));
+}
+
+const Counter &counter_to_manage(Datum name) {
+    const Counter &counter = Counter::named(name);
+    counter.storage().require_ownership(counter.subject);
+    return counter;
+}
+
+std::optional<Argument> amounts_argument(FunctionCallInfo fcinfo, int number) {
+    if (PG_ARGISNULL(number))
+        return std::nullopt;
+    return Argument::of_array(PG_GETARG_DATUM(number), "amounts");
+}
+
+Datum as_text(TakeAnswer answer) {
+    static constexpr std::array words{"taken", "already_taken", "released", "refused"};
+    return CStringGetTextDatum(words[static_cast<size_t>(answer)]);
+}
+
+} // namespace
+
+SQL_FUNCTION(sharded_incr) {
+    const Counter &counter = counter_argument(fcinfo, 3);
+    PG_RETURN_BOOL(increment(counter, Argument::single(fcinfo, 0, "product"),
+                             Argument::single(fcinfo, 1, "request_id"),
+                             Argument::single(fcinfo, 2, "amount"))[0]);
+}
+
+SQL_FUNCTION(sharded_incr_batch) {
+    const Counter &counter = counter_argument(fcinfo, 3);
+    return boolean_array(increment(counter, Argument::batch(fcinfo, 0, "products"),
+                                   Argument::batch(fcinfo, 1, "request_ids"),
+                                   amounts_argument(fcinfo, 2)));
+}
+
+SQL_FUNCTION(sharded_value) {
+    const Counter &counter = counter_argument(fcinfo, 1);
+    counter.require_read_right();
+    const Datum product = counter.read_products(Argument::single(fcinfo, 0, "product"))[0];
+    ShardTable table(counter, AccessShareLock);
+    const Total total = table.total_in_transaction(product);
+    table.close();
+    if (!fits_bigint(total))
+        counter.raise_overflow(product);
+    PG_RETURN_INT64(static_cast<int64>(total));
+}
+
+SQL_FUNCTION(sharded_take) {
+    const Counter &counter = counter_argument(fcinfo, 3);
+    return as_text(take(counter, Argument::single(fcinfo, 0, "product"),
+                        Argument::single(fcinfo, 1, "request_id"),
+                        Argument::single(fcinfo, 2, "amount")));
+}
+
+SQL_FUNCTION(sharded_take_all) {
+    const Counter &counter = counter_argument(fcinfo, 3);
+    return as_text(take(counter, Argument::batch(fcinfo, 0, "products"),
+                        Argument::single(fcinfo, 1, "request_id"), amounts_argument(fcinfo, 2)));
+}
+
+SQL_FUNCTION(sharded_release) {
+    const Counter &counter = counter_argument(fcinfo, 2);
+    PG_RETURN_INT64(release(counter, Argument::single(fcinfo, 0, "product"),
+                            Argument::single(fcinfo, 1, "request_id")));
+}
+
+SQL_FUNCTION(counter_drop_products) {
+    PreventCommandIfReadOnly("drop_products()");
+    const Counter &counter = counter_to_manage(required_argument(fcinfo, 1, "counter"));
+    PG_RETURN_INT64(drop_products(counter, Argument::batch(fcinfo, 0, "products")));
+}
+
+SQL_FUNCTION(counter_compact) {
+    PreventCommandIfReadOnly("compact_counter()");
+    as_procedure(fcinfo, [&] {
+        const Datum name = CStringGetTextDatum(required_string(fcinfo, 0, "name"));
+        const Oid table = counter_to_manage(name).shard_table;
+        // Each step starts from a product in the memory of the step before.
+        std::array memory{create_scratch_context(), create_scratch_context()};
+        std::optional<Datum> after;
+        do {
+            std::swap(memory[0], memory[1]);
+            MemoryContextReset(memory[0]);
+            run_and_commit([&] {
+                const Counter &counter = counter_to_manage(name);
+                // Between commits, another counter of another product type can take the name.
+                after = counter.shard_table != table
+                            ? std::nullopt
+                            : in_context(memory[0], [&] { return compact_some(counter, after); });
+            });
+        } while (after);
+    });
+    PG_RETURN_VOID();
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,177 @@
+#include "counter/stock.h"
+
+#include "counter/deposit.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+bool has_gate(std::span<const Shard> shards) {
+    return !shards.empty() && shards[0].number == gate_shard;
+}
+
+class Withdrawal {
+public:
+    Withdrawal(ShardTable &table, const Line &line)
+        : table_(table), counter_(table.counter()), product_(line.product), amount_(line.amount) {}
+
+    bool is_short() {
+        if (sufficient_own_shard() || table_.has_at_least(product_, amount_))
+            return false;
+        confirm_refusal();
+        return true;
+    }
+
+    bool run() {
+        MemoryContext scratch = create_scratch_context();
+        Outcome outcome = Outcome::again;
+        while (outcome == Outcome::again)
+            in_scratch(scratch, [&] { outcome = attempt(); });
+        MemoryContextDelete(scratch);
+        if (outcome == Outcome::refused)
+            confirm_refusal();
+        return outcome == Outcome::taken;
+    }
+
+private:
+    enum class Outcome { taken, refused, again };
+
+    bool suffices(const Shard &shard) const {
+        return Total{shard.value} + (shard.number == gate_shard ? counter_.initial : 0) >= amount_;
+    }
+
+    std::optional<Shard> sufficient_own_shard() {
+        const std::optional<Shard> own = table_.busy_own_shard(product_);
+        return own && suffices(*own) ? own : std::nullopt;
+    }
+
+    // A transaction with one snapshot must not be refused units that it can see.
+    void confirm_refusal() {
+        if (IsolationUsesXactSnapshot() && table_.total_in_transaction(product_) >= amount_)
+            table_.raise_serialization_failure();
+    }
+
+    Outcome take_from(const Shard &shard) {
+        table_.update(product_, shard, shard.value - amount_);
+        return Outcome::taken;
+    }
+
+    // How many rows could each serve another take like this one.
+    int32 useful_width(std::span<const Shard> shards) const {
+        return static_cast<int32>(
+            std::clamp<Total>(table_.total_of(shards) / amount_ - 1, 1, counter_.shards));
+    }
+
+    bool is_too_narrow(std::span<const Shard> shards) const {
+        return std::ranges::count_if(shards, [&](const Shard &shard) { return suffices(shard); }) <=
+               useful_width(shards) / 2;
+    }
+
+    Outcome attempt() {
+        CHECK_FOR_INTERRUPTS();
+        table_.look_again();
+        if (const std::optional<Shard> own = sufficient_own_shard())
+            return take_from(*own);
+        const std::span<const Shard> shards = table_.shards_of(product_);
+        if (table_.total_of(shards) < amount_)
+            return Outcome::refused;
+
+        const Shard *busy = nullptr;
+        for (size_t i = 0; i < shards.size(); i++) {
+            const Shard &shard = shards[(MyProcPid + i) % shards.size()];
+            if (!suffices(shard) || is_after_snapshot(shard.writer))
+                continue;
+            if (table_.lock_version(shard, LockWaitSkip))
+                return take_from(shard);
+            busy = busy != nullptr ? busy : &shard;
+        }
+        if (busy != nullptr && !is_too_narrow(shards))
+            return table_.lock_version(*busy, LockWaitBlock) ? take_from(*busy) : Outcome::again;
+
+        if (!has_gate(shards) && counter_.initial >= amount_)
+            return table_.insert_gate(product_, -amount_) ? Outcome::taken : Outcome::again;
+        return lock_gate(table_, product_, shards) ? gather(busy != nullptr) : Outcome::again;
+    }
+
+    // With the gate held. Units are spread over more rows only once takers have met.
+    Outcome gather(bool is_contended) {
+        for (;;) {
+            CHECK_FOR_INTERRUPTS();
+            table_.look_again();
+            const std::span<const Shard> shards = table_.shards_of(product_);
+            if (table_.total_of(shards) < amount_)
+                return Outcome::refused;
+            // The gate's last holder may have done the work.
+            if (has_gate(shards) && suffices(shards[0]) && !is_too_narrow(shards))
+                return take_from(shards[0]);
+
+            Vector<Shard> held;
+            for (const Shard &shard : shards)
+                if (const std::optional<Shard> latest = table_.lock_latest(shard))
+                    held.push_back(*latest);
+            // If others got there first, the units may now be in a row that is new to us.
+            if (table_.total_of(held) >= amount_) {
+                spread(held, std::min(useful_width(held),
+                                      is_contended ? max_shards : static_cast<int32>(held.size())));
+                return Outcome::taken;
+            }
+        }
+    }
+
+    // Replaces the held rows by rows 0 to width - 1, with all their units but the amount.
+    void spread(std::span<const Shard> held, int32 width) {
+        Total left = table_.total_of(held) - amount_;
+        size_t next = 0;
+        const auto write = [&](int32 number, int64 value) {
+            for (; next < held.size() && held[next].number < number; next++)
+                table_.remove(held[next]);
+            if (next < held.size() && held[next].number == number)
+                table_.update(product_, held[next++], value);
+            else
+                table_.insert(product_, number, value);
+        };
+
+        for (int32 number = 0; number < width; number++) {
+            const auto share =
+                static_cast<int64>(std::min<Total>(left / (width - number), max_small_value));
+            write(number, number == gate_shard ? share - counter_.initial : share);
+            left -= share;
+        }
+        if (!fits_bigint(left))
+            counter_.raise_overflow(product_);
+        if (left > 0)
+            write(first_large_shard + gate_shard, static_cast<int64>(left));
+        for (const Shard &shard : held.subspan(next))
+            table_.remove(shard);
+    }
+
+    ShardTable &table_;
+    const Counter &counter_;
+    Datum product_;
+    int64 amount_;
+};
+
+} // namespace
+
+bool lock_gate(ShardTable &table, Datum product, std::span<const Shard> shards) {
+    return has_gate(shards) ? table.lock_latest(shards[0]).has_value()
+                            : table.insert_gate(product, 0);
+}
+
+bool is_any_short(ShardTable &table, std::span<const Line> lines) {
+    table.look_again();
+    return std::ranges::any_of(
+        lines, [&](const Line &line) { return Withdrawal(table, line).is_short(); });
+}
+
+bool withdraw(ShardTable &table, std::span<const Line> lines) {
+    for (size_t done = 0; done < lines.size(); done++) {
+        if (!Withdrawal(table, lines[done]).run()) {
+            deposit(table, lines.first(done));
+            return false;
+        }
+    }
+    return true;
+}
+
+} // namespace advisory_ingest
