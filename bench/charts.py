@@ -7,7 +7,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .model import ROWS_PER_SECOND
 from .results import Outcome
 from .tables import times
 
@@ -16,7 +15,7 @@ OURS, SLOWER, PEER = "#2a6f97", "#c8553d", "#8d99ae"
 
 def ratios(outcomes: Sequence[Outcome], path: Path) -> None:
     """A bar a scenario: our speed as a multiple of the peer's."""
-    bars = [(s.title, result.ratio(s.ours, s.peer, ROWS_PER_SECOND)) for s, result in outcomes]
+    bars = [(s.title, result.speedup(s, s.peer)) for s, result in outcomes]
     bars = [(textwrap.fill(title, 56), ratio) for title, ratio in bars if not math.isnan(ratio)]
     figure = Figure(figsize=(9, 0.8 + 0.38 * len(bars)), layout="constrained")
     axes = figure.subplots()
@@ -45,12 +44,12 @@ def timelines(outcomes: Sequence[Outcome], path: Path) -> None:
             for name, points in result.rounds[side.label][-1].items():
                 if isinstance(points, list):
                     panels.setdefault(name, {})[side.label.replace("`", "")] = points
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels):
         axes.set_prop_cycle(color=[OURS, PEER, SLOWER])
         for label, points in panels[name].items():
             axes.plot(*zip(*points), label=label)
         axes.set(title=name, xlabel="seconds", ylim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].legend(frameon=False)
+    figure.axes[0].legend(frameon=False, loc="upper left", bbox_to_anchor=(0, -0.2))
     figure.savefig(path, dpi=110)

@@ -103,10 +103,17 @@ class Scenario:
     suite: Literal["default", "sweep", "scale"] = "default"
     # A limit on the rounds, for what is long or does not vary.
     max_rounds: int | None = None
+    # Departures from the stock settings, for all sides alike. The title must state them.
+    settings: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def sides(self) -> list[Side]:
         return [self.ours, *filter(None, [self.peer]), *self.others]
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether all sides are held to one speed, so that only their latencies tell."""
+        return isinstance(self, Load) and self.rate is not None
 
     def matches(self, patterns: Sequence[str]) -> bool:
         """A pattern is a name with wildcards, or the part of a name before a slash."""

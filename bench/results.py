@@ -14,7 +14,7 @@ import psutil
 
 from pgcluster import CHECKOUT, Build
 
-from .model import Figures, Scenario, Side, Target
+from .model import ROWS_PER_SECOND, Figures, Scenario, Side, Target
 
 LATEST = CHECKOUT / "build" / "bench.json"
 PUBLISHED = CHECKOUT / "bench" / "results.json"
@@ -39,6 +39,11 @@ class Result:
 
     def ratio(self, ours: Side, other: Side | None, figure: str) -> float:
         return self.median(ours, figure) / (self.median(other, figure) or math.nan)
+
+    def speedup(self, scenario: Scenario, other: Side | None) -> float:
+        if scenario.is_paced or other is scenario.ours:
+            return math.nan
+        return self.ratio(scenario.ours, other, ROWS_PER_SECOND)
 
     def reached(self, scenario: Scenario, target: Target) -> float:
         if target.relative:

@@ -6,7 +6,7 @@ import hashlib
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from pgcluster import Cluster, Database
@@ -63,6 +63,7 @@ class Runner:
     def run(self, scenario: Scenario, rounds: int) -> dict[str, list[Figures]]:
         """Returns each side's figures, round by round."""
         rounds = min(rounds, scenario.max_rounds or rounds)
+        self.configure(scenario.settings)
         self.remaining_uses[scenario.inputs] -= 1
         template = self.template_for(scenario.inputs)
         last_use = not self.remaining_uses[scenario.inputs]
@@ -90,6 +91,10 @@ class Runner:
         if last_use:
             self.admin.execute(f"DROP DATABASE IF EXISTS {template}")
         return results
+
+    def configure(self, settings: Mapping[str, str]) -> None:
+        changes = [f"ALTER SYSTEM SET {name} = '{value}'" for name, value in settings.items()]
+        psql(self.admin, ";".join(["ALTER SYSTEM RESET ALL", *changes, "SELECT pg_reload_conf()"]))
 
     def template_for(self, inputs: str) -> str:
         name = f"inputs_{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"

@@ -103,7 +103,9 @@ class Work:
 
     def _first_delivery(self, side: Side) -> str:
         return f"""{side.setup};
+            BEGIN;
             SELECT replace($work${side.work}$work$, ':n', n::text) FROM batches ORDER BY n \\gexec
+            COMMIT;
         """
 
     def _ingest(self, function: str, arguments: str, source: str, **fields: Any) -> Load:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from .model import ROWS_PER_SECOND, Scenario, Target
+from .model import Scenario, Target
 from .results import Outcome, Result
 
 
@@ -53,10 +53,9 @@ def details(outcomes: Sequence[Outcome]) -> str:
     rows = []
     for scenario, result in outcomes:
         for side in scenario.sides:
-            is_ours = side is scenario.ours
-            ratio = "" if is_ours else times(result.ratio(scenario.ours, side, ROWS_PER_SECOND))
+            title = scenario.title if side is scenario.ours else ""
             values = [number(result.median(side, figure)) for figure in figures]
-            rows.append([scenario.title if is_ours else "", side.label, *values, ratio])
+            rows.append([title, side.label, *values, times(result.speedup(scenario, side))])
     return table(["Work", "Way", *figures, "Our speed"], rows, text_columns=2)
 
 

@@ -114,7 +114,8 @@ def on_top_of(keys: int, work: Work, rounds: int, **fields: object) -> Load:
 
 
 def steady(remember: int) -> Load:
-    """Autovacuum looks at a database once a minute, so a short `remember` gets no help from it."""
+    """Space is reused only after a vacuum. Autovacuum comes once a minute, so this run, which
+    stands for one sixty times as long, has it come once a second."""
     rate, batch = 400, 100
     work = Work(whole_rounds(5 * remember * rate, 4) * batch, batch=batch)
     stored = "SELECT sum(pg_total_relation_size(t)) / 2^20 FROM unnest('{{{}}}'::regclass[]) AS t"
@@ -138,7 +139,8 @@ def steady(remember: int) -> Load:
             timelines={STORED: stored.format("inbox")},
         ),
         name="scale/steady",
-        title=f"40,000 keys a second for five times a `remember` of {remember} s",
+        title=f"40,000 keys a second for 5 x `remember` of {remember} s, autovacuum every second",
+        settings={"autovacuum_naptime": "1s"},
         suite="scale",
         rate=rate,
         max_rounds=1,
@@ -167,4 +169,4 @@ def scenarios(size: Size) -> Iterator[Scenario]:
         rate=400,
         targets=[ratio_at_most(P99, 1)],
     )
-    yield steady(remember=size(10))
+    yield steady(remember=size(6))

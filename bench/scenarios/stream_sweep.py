@@ -54,7 +54,7 @@ def single_calls(size: Size) -> Iterator[Scenario]:
         "clients-1": ("1 client", replace(base, clients=1, rows=base.rows // 3)),
         "clients-4": ("4 clients", base),
         "clients-64": ("64 clients", replace(base, clients=64, rows=base.rows * 3)),
-        "duplicates-100": ("100% duplicates", replace(base, replay=True, rows=base.rows * 3)),
+        "duplicates-100": ("100% duplicates", replace(base, replay=True, rows=base.rows * 8)),
     }
     for function in (Work.ingest_once, Work.claim_once):
         called = function.__name__
