@@ -10,6 +10,8 @@ namespace {
 // More buckets would let more writers work at once, but make a small batch pay for a lock per key.
 constexpr int bucket_bits = 4;
 constexpr size_t max_buckets_per_step = 4;
+// A step takes a further bucket only to avoid a log row that is mostly header.
+constexpr size_t min_keys_per_step = 12;
 // About as many uuids as fit in a log row.
 constexpr size_t max_keys_per_step = 120;
 
@@ -91,7 +93,7 @@ private:
                 break;
             if (!buckets.empty() && buckets.back().slot == bucket_of(hash))
                 continue;
-            if (buckets.size() == max_locks)
+            if (buckets.size() == max_locks || count >= min_keys_per_step)
                 break;
             buckets.push_back({LockKind::ledger_bucket, ledger_.storage_.log, bucket_of(hash)});
         }
