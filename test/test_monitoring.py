@@ -19,6 +19,8 @@ TABLES = """
     CREATE INDEX users_nick ON users (nick);
     SELECT advisory_ingest.guard_unique('users_nick');
     SELECT advisory_ingest.create_stream('audit_log');
+    SELECT advisory_ingest.create_counter('stock', bounded => true);
+    SELECT sharded_incr('p', 'restock', 1, 'stock');
 """
 AUDIT = 'INSERT INTO "Audit log" DEFAULT VALUES;'
 UPSERT = "INSERT INTO hits VALUES (1, 1) ON CONFLICT (page) DO UPDATE SET hits = hits.hits + 1"
@@ -92,6 +94,13 @@ WAITS = {
         "SELECT claim_once('k', 'audit_log')",
         "relation",
         'stream "audit_log"',
+    ),
+    "counter": ("SELECT sharded_incr(1, 'r')", None, "transactionid", 'a key in counter "default"'),
+    "last unit": (
+        "SELECT sharded_take('p', 'first', 1, 'stock')",
+        "SELECT sharded_take('p', 'second', 1, 'stock')",
+        "transactionid",
+        'a row in counter "stock"',
     ),
     "guard": (
         "INSERT INTO users (nick) VALUES ('al')",

@@ -13,7 +13,7 @@ WITH bar AS (
     SELECT * FROM advisory_ingest.index_facts(target)
 ), cold AS (
     SELECT t.*,
-           format('Only %s%% of %s updates of %s were HOT.', 100 * hot_updates / updates, updates,
+           format('%s%% of %s updates of %s were HOT.', 100 * hot_updates / updates, updates,
                   relation) AS ratio,
            -- The statement's snapshot keeps old row versions from being pruned meanwhile.
            format('SELECT a.* FROM pg_sleep(2), LATERAL advisory_ingest.advise(%L) a;', relation)

@@ -9,8 +9,9 @@ constexpr size_t max_updates_per_page = 20;
 
 // True also for a row that was deleted, or whose update was rolled back.
 bool is_replaced_without_hot(HeapTupleHeader row) {
-    return (row->t_infomask & HEAP_XMAX_INVALID) == 0 &&
-           !HEAP_XMAX_IS_LOCKED_ONLY(row->t_infomask) && !HeapTupleHeaderIsHotUpdated(row);
+    const bool is_only_locked = HEAP_XMAX_IS_LOCKED_ONLY(row->t_infomask);
+    const bool is_hot = HeapTupleHeaderIsHotUpdated(row);
+    return (row->t_infomask & HEAP_XMAX_INVALID) == 0 && !is_only_locked && !is_hot;
 }
 
 // A row that was rolled back may even have columns that the table never came to have.
@@ -120,11 +121,11 @@ private:
 } // namespace
 
 Vector<ColdUpdate> sample_cold_updates(Relation table) {
-    const bool is_readable_heap = table->rd_rel->relkind == RELKIND_RELATION &&
-                                  table->rd_tableam == GetHeapamTableAmRoutine() &&
-                                  !RELATION_IS_OTHER_TEMP(table) &&
-                                  (RelationIsPermanent(table) || !RecoveryInProgress());
-    return is_readable_heap ? Sampler(table).run() : Vector<ColdUpdate>();
+    const bool is_heap = table->rd_rel->relkind == RELKIND_RELATION &&
+                         table->rd_tableam == GetHeapamTableAmRoutine();
+    const bool is_out_of_reach =
+        RELATION_IS_OTHER_TEMP(table) || (!RelationIsPermanent(table) && RecoveryInProgress());
+    return is_heap && !is_out_of_reach ? Sampler(table).run() : Vector<ColdUpdate>();
 }
 
 } // namespace advisory_ingest
