@@ -8,6 +8,12 @@
 
 namespace advisory_ingest {
 
+// Whether an item's hash differs from the one before.
+template <typename Item>
+bool starts_run(std::span<const Item> items, size_t i) {
+    return i == 0 || items[i].hash() != items[i - 1].hash();
+}
+
 class HashIndex {
 public:
     // Reads the metapage. The caller holds a lock on the log and on the index.
@@ -29,14 +35,14 @@ public:
     void start_over(const IndexSource &source);
 
     // For items in the order of their hash(): calls after_item(index) once it has appended that
-    // item's entries to found. It runs under a buffer lock.
+    // item's entries to found, which for equal hashes it does once. It runs under a buffer lock.
     template <typename Item, typename AfterItem>
     void find(std::span<const Item> items, Vector<Entry> &found, AfterItem after_item) const {
         for (size_t i = 0; i < items.size();) {
             const Group group = lock_group(items[i].hash(), share);
             for (const Hash end = group.head().end(); i < items.size() && items[i].hash() < end;
                  i++) {
-                if (group.may_contain(items[i].hash()))
+                if (group.may_contain(items[i].hash()) && starts_run(items, i))
                     group.find(items[i].hash(), found);
                 after_item(i);
             }

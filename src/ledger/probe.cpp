@@ -16,8 +16,11 @@ TransactionId Probe::run() {
     // The log is read afterwards: comparing keys can run any code, so it needs to be free of buffer
     // locks.
     index_.find(wanted_, found_, [&](size_t i) { found_ends_[i] = found_.size(); });
-    for (size_t i = 0, start = 0; i < wanted_.size(); start = found_ends_[i++])
+    for (size_t i = 0, start = 0; i < wanted_.size(); i++) {
+        if (i > 0 && starts_run(wanted_, i))
+            start = found_ends_[i - 1];
         latest_[i] = confirm(wanted_[i], {found_.data() + start, found_ends_[i] - start});
+    }
     reader_.release();
     return doubtful_writer_;
 }

@@ -98,7 +98,8 @@ uint64 count_missing_entries(const LedgerStorage &storage, Relation log, const H
                 if (std::ranges::find(found, entries[i]) == found.end() &&
                     reader.visit(entries[i].row()) != LogReader::State::gone)
                     missing++;
-                found.clear();
+                if (i + 1 < entries.size() && starts_run(entries, i + 1))
+                    found.clear();
             });
             reader.release();
         });
