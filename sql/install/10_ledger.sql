@@ -72,14 +72,22 @@ COMMENT ON FUNCTION advisory_ingest.check_remember IS 'Internal: refuses a bad "
 -- Keeps set-up calls for one name apart, so that if_not_exists and if_exists hold under concurrency.
 CREATE FUNCTION advisory_ingest.lock_ledger_name(kind text, name text) RETURNS boolean
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    seen oid;
 BEGIN
     PERFORM advisory_ingest.require_argument('name', name);
     PERFORM @extschema@.lock_keys(ARRAY[kind || ' ' || name], 'advisory_ingest set-up');
     -- Taking a table's lock also lets in what others have committed meanwhile.
     EXECUTE format('SELECT FROM advisory_ingest.%I LIMIT 0', kind || '_registry');
-    RETURN EXISTS (SELECT FROM pg_class
-                   WHERE relnamespace = 'advisory_ingest'::regnamespace
-                     AND relname = kind || '_' || name || '_log');
+    SELECT oid INTO seen FROM pg_class
+    WHERE relnamespace = 'advisory_ingest'::regnamespace AND relname = kind || '_' || name || '_log';
+    -- Above READ COMMITTED, queries go on seeing the old state, and DDL the new.
+    IF seen IS DISTINCT FROM advisory_ingest.storage(kind, name, 'log') THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('could not serialize access due to a concurrent change of %s "%s"', kind, name),
+            HINT = 'Retry the whole transaction.';
+    END IF;
+    RETURN seen IS NOT NULL;
 END
 $$;
 COMMENT ON FUNCTION advisory_ingest.lock_ledger_name IS
