@@ -10,7 +10,8 @@ in_tree = $(sort $(patsubst $(ROOT)/%,%,$(wildcard $(ROOT)/$(1))))
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(ROOT)/$(EXTENSION).control)
 
 OBJS = $(patsubst %.cpp,%.o,$(call in_tree,src/*/*.cpp))
-DATA_built = $(EXTENSION)--$(EXTVERSION).sql
+PROXY = $(EXTENSION)_proxy
+DATA_built = $(EXTENSION)--$(EXTVERSION).sql $(PROXY)--$(EXTVERSION).sql $(PROXY).control
 
 REGRESS = $(basename $(notdir $(call in_tree,sql/*.sql)))
 REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8
@@ -42,5 +43,11 @@ $(OBJS): | object-directories
 object-directories:
 	@mkdir -p $(sort $(dir $(OBJS)))
 
-$(DATA_built): $(sort $(wildcard $(ROOT)/sql/install/*.sql))
+$(EXTENSION)--$(EXTVERSION).sql: $(sort $(wildcard $(ROOT)/sql/install/*.sql))
 	cat $^ > $@
+
+$(PROXY)--$(EXTVERSION).sql: $(ROOT)/proxy/$(PROXY).sql
+	cp $< $@
+
+$(PROXY).control: $(ROOT)/proxy/$(PROXY).control.in $(ROOT)/$(EXTENSION).control
+	sed 's/@VERSION@/$(EXTVERSION)/' $< > $@

@@ -1,0 +1,293 @@
+\echo Use "CREATE EXTENSION advisory_ingest_proxy" to load this file. \quit
+
+-- The everyday functions for a database that stores nothing and passes each call on to the shards of
+-- the PL/Proxy server "advisory_ingest". The shards' half is in sql/install/80_shard.sql.
+
+CREATE SCHEMA advisory_ingest_proxy;
+GRANT USAGE ON SCHEMA advisory_ingest_proxy TO PUBLIC;
+
+-- The proxy does not know a key's type, so the hash leaves out all that can differ between two
+-- spellings of an integer, a uuid or a row of them: ASCII case, blanks, punctuation and zeros.
+-- Stored keys lie where this put them, so it must never change.
+CREATE FUNCTION advisory_ingest_proxy.route_hash(key text) RETURNS integer
+    LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+    RETURN ('x' || left(encode(sha256(convert_to(
+               regexp_replace(lower(key COLLATE "C"), '[\x01-\x30\x3a-\x60\x7b-\x7f]+', '', 'g'),
+               'UTF8')), 'hex'), 7))::bit(28)::integer;
+COMMENT ON FUNCTION advisory_ingest_proxy.route_hash IS
+    'A key or product belongs to the shard with this number, modulo the number of shards.';
+
+-- Arguments
+
+CREATE FUNCTION advisory_ingest_proxy.required(argument text, value anyelement) RETURNS anyelement
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF num_nulls(value) = 1 THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('argument "%s" must not be null', argument);
+    END IF;
+    RETURN value;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.required IS 'Internal: the value, which must not be null.';
+
+-- Everything travels as text, where a shard could no longer see that a key was a float or a time.
+CREATE FUNCTION advisory_ingest_proxy.spelled(argument text, value anyelement, is_batch boolean DEFAULT false)
+    RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    given CONSTANT regtype := pg_typeof(coalesce(value, NULL)); -- a domain's base type
+BEGIN
+    PERFORM advisory_ingest_proxy.required(argument, value);
+    IF NOT EXISTS (
+        SELECT FROM pg_type whole
+        JOIN pg_type t ON t.oid = CASE WHEN is_batch THEN whole.typelem ELSE whole.oid END
+        WHERE whole.oid = given
+          AND (t.typcategory IN ('S', 'C') OR t.oid = ANY ('{int2,int4,int8,uuid,record}'::regtype[])))
+    THEN
+        RAISE datatype_mismatch USING
+            MESSAGE = format('argument "%s" cannot be of type %s on a proxy', argument, given),
+            DETAIL = 'One value could have several spellings as text.',
+            HINT = 'Send a string, an integer or a uuid.';
+    END IF;
+    RETURN value::text;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.spelled IS
+    'Internal: a key, or an array of keys, as text.';
+
+CREATE FUNCTION advisory_ingest_proxy.batch(
+    argument text, elements anyarray, size integer DEFAULT NULL, allow_nulls boolean DEFAULT false)
+    RETURNS anyarray LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF array_ndims(advisory_ingest_proxy.required(argument, elements)) > 1 THEN
+        RAISE array_subscript_error USING
+            MESSAGE = format('argument "%s" must be a one-dimensional array', argument);
+    ELSIF cardinality(elements) <> size THEN
+        RAISE array_subscript_error USING MESSAGE = format(
+            'argument "%s" must have %s elements, not %s', argument, size, cardinality(elements));
+    ELSIF NOT allow_nulls AND array_position(elements, NULL) IS NOT NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = format(
+            'argument "%s" at position %s must not be null', argument,
+            array_position(elements, NULL) - array_lower(elements, 1) + 1);
+    END IF;
+    RETURN elements;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.batch IS
+    'Internal: the array, checked before any shard commits a part of it.';
+
+CREATE FUNCTION advisory_ingest_proxy.route(keys text[], OUT hashes integer[], OUT places integer[])
+    LANGUAGE sql IMMUTABLE
+BEGIN ATOMIC
+    SELECT array_agg(advisory_ingest_proxy.route_hash(key) ORDER BY place),
+           array_agg(place::integer ORDER BY place)
+    FROM unnest(keys) WITH ORDINALITY input (key, place);
+END;
+COMMENT ON FUNCTION advisory_ingest_proxy.route IS 'Internal: each key''s hash and place in its batch.';
+
+-- Remote calls
+
+CREATE FUNCTION advisory_ingest_proxy.shard_ingest(
+    hashes integer[], places integer[], keys text[], payloads text[], stream text)
+    RETURNS TABLE (place integer, answer boolean) LANGUAGE plproxy AS $$
+    CLUSTER 'advisory_ingest';
+    SPLIT hashes, places, keys, payloads;
+    RUN ON hashes;
+    TARGET advisory_ingest.shard_ingest;
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.shard_ingest IS 'Internal: calls its namesake on the shards.';
+
+CREATE FUNCTION advisory_ingest_proxy.shard_incr(
+    hashes integer[], places integer[], products text[], request_ids text[], amounts bigint[], counter text)
+    RETURNS TABLE (place integer, answer boolean) LANGUAGE plproxy AS $$
+    CLUSTER 'advisory_ingest';
+    SPLIT hashes, places, products, request_ids, amounts;
+    RUN ON hashes;
+    TARGET advisory_ingest.shard_incr;
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.shard_incr IS 'Internal: calls its namesake on the shards.';
+
+CREATE FUNCTION advisory_ingest_proxy.shard_value(hash integer, product text, counter text)
+    RETURNS bigint LANGUAGE plproxy AS $$
+    CLUSTER 'advisory_ingest';
+    RUN ON hash;
+    TARGET advisory_ingest.shard_value;
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.shard_value IS 'Internal: calls its namesake on the shards.';
+
+CREATE FUNCTION advisory_ingest_proxy.shard_take(
+    hash integer, product text, request_id text, amount bigint, counter text)
+    RETURNS text LANGUAGE plproxy AS $$
+    CLUSTER 'advisory_ingest';
+    RUN ON hash;
+    TARGET advisory_ingest.shard_take;
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.shard_take IS 'Internal: calls its namesake on the shards.';
+
+CREATE FUNCTION advisory_ingest_proxy.shard_release(hash integer, product text, request_id text, counter text)
+    RETURNS bigint LANGUAGE plproxy AS $$
+    CLUSTER 'advisory_ingest';
+    RUN ON hash;
+    TARGET advisory_ingest.shard_release;
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.shard_release IS 'Internal: calls its namesake on the shards.';
+
+-- The everyday functions. As on a shard, the form that takes text gets the arguments that a driver
+-- sends without a type. It does the work, and the other form calls it.
+
+CREATE FUNCTION ingest_batch(keys anycompatiblearray, payloads text, stream text DEFAULT 'default')
+    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    texts CONSTANT text[] := advisory_ingest_proxy.batch(
+        'keys', advisory_ingest_proxy.spelled('keys', keys, is_batch => true)::text[]);
+BEGIN
+    RETURN ARRAY(
+        SELECT answer FROM advisory_ingest_proxy.route(texts), advisory_ingest_proxy.shard_ingest(
+            hashes, places, texts,
+            advisory_ingest_proxy.batch('payloads', payloads::text[], cardinality(texts), allow_nulls => true),
+            advisory_ingest_proxy.required('stream', stream))
+        ORDER BY place);
+END
+$$;
+COMMENT ON FUNCTION ingest_batch(anycompatiblearray, text, text) IS
+    'Inserts the events whose keys are new, each on its shard. One answer for each, in input order.';
+
+CREATE FUNCTION ingest_batch(keys anycompatiblearray, payloads anyarray, stream text DEFAULT 'default')
+    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@.ingest_batch(keys, payloads::text, stream);
+END
+$$;
+COMMENT ON FUNCTION ingest_batch(anycompatiblearray, anyarray, text) IS
+    'Inserts the events whose keys are new, each on its shard. One answer for each, in input order.';
+
+CREATE FUNCTION ingest_once(key anycompatible, payload text DEFAULT NULL, stream text DEFAULT 'default')
+    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (@extschema@.ingest_batch(
+        ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload]::text, stream))[1];
+END
+$$;
+COMMENT ON FUNCTION ingest_once(anycompatible, text, text) IS
+    'Inserts the event on its shard, unless the stream has seen its key. True if it did.';
+
+CREATE FUNCTION ingest_once(key anycompatible, payload anyelement, stream text DEFAULT 'default')
+    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@.ingest_once(key, payload::text, stream);
+END
+$$;
+COMMENT ON FUNCTION ingest_once(anycompatible, anyelement, text) IS
+    'Inserts the event on its shard, unless the stream has seen its key. True if it did.';
+
+CREATE FUNCTION sharded_incr_batch(
+    products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL, counter text DEFAULT 'default')
+    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    texts CONSTANT text[] := advisory_ingest_proxy.batch(
+        'products', advisory_ingest_proxy.spelled('products', products, is_batch => true)::text[]);
+    size CONSTANT integer := cardinality(texts);
+BEGIN
+    RETURN ARRAY(
+        SELECT answer FROM advisory_ingest_proxy.route(texts), advisory_ingest_proxy.shard_incr(
+            hashes, places, texts,
+            advisory_ingest_proxy.batch('request_ids', request_ids::text[], size),
+            advisory_ingest_proxy.batch('amounts', coalesce(amounts, array_fill(1::bigint, ARRAY[size])), size),
+            advisory_ingest_proxy.required('counter', counter))
+        ORDER BY place);
+END
+$$;
+COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, text, bigint[], text) IS
+    'Adds each amount once, on its product''s shard. One answer for each, in input order.';
+
+CREATE FUNCTION sharded_incr_batch(
+    products anycompatiblearray, request_ids anyarray, amounts bigint[] DEFAULT NULL, counter text DEFAULT 'default')
+    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@.sharded_incr_batch(
+        products, advisory_ingest_proxy.spelled('request_ids', request_ids, is_batch => true), amounts, counter);
+END
+$$;
+COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS
+    'Adds each amount once, on its product''s shard. One answer for each, in input order.';
+
+CREATE FUNCTION sharded_incr(
+    product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default')
+    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (@extschema@.sharded_incr_batch(
+        ARRAY[advisory_ingest_proxy.spelled('product', product)], ARRAY[request_id]::text, ARRAY[amount], counter))[1];
+END
+$$;
+COMMENT ON FUNCTION sharded_incr(anycompatible, text, bigint, text) IS
+    'Adds the amount once per product and request id, on the product''s shard.';
+
+CREATE FUNCTION sharded_incr(
+    product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default')
+    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@.sharded_incr(
+        product, advisory_ingest_proxy.spelled('request_id', request_id), amount, counter);
+END
+$$;
+COMMENT ON FUNCTION sharded_incr(anycompatible, anyelement, bigint, text) IS
+    'Adds the amount once per product and request id, on the product''s shard.';
+
+CREATE FUNCTION sharded_value(product anycompatible, counter text DEFAULT 'default')
+    RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    spelling CONSTANT text := advisory_ingest_proxy.spelled('product', product);
+BEGIN
+    RETURN advisory_ingest_proxy.shard_value(
+        advisory_ingest_proxy.route_hash(spelling), spelling, counter);
+END
+$$;
+COMMENT ON FUNCTION sharded_value(anycompatible, text) IS
+    'A product''s total, from its shard.';
+
+CREATE FUNCTION sharded_take(
+    product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default')
+    RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    spelling CONSTANT text := advisory_ingest_proxy.spelled('product', product);
+BEGIN
+    RETURN advisory_ingest_proxy.shard_take(
+        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, amount, counter);
+END
+$$;
+COMMENT ON FUNCTION sharded_take(anycompatible, text, bigint, text) IS
+    'Takes units of a bounded counter, on the product''s shard.';
+
+CREATE FUNCTION sharded_take(
+    product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default')
+    RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@.sharded_take(
+        product, advisory_ingest_proxy.spelled('request_id', request_id), amount, counter);
+END
+$$;
+COMMENT ON FUNCTION sharded_take(anycompatible, anyelement, bigint, text) IS
+    'Takes units of a bounded counter, on the product''s shard.';
+
+CREATE FUNCTION sharded_release(
+    product anycompatible, request_id text, counter text DEFAULT 'default')
+    RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    spelling CONSTANT text := advisory_ingest_proxy.spelled('product', product);
+BEGIN
+    RETURN advisory_ingest_proxy.shard_release(
+        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, counter);
+END
+$$;
+COMMENT ON FUNCTION sharded_release(anycompatible, text, text) IS
+    'Gives back the units of a take, on the product''s shard.';
+
+CREATE FUNCTION sharded_release(
+    product anycompatible, request_id anyelement, counter text DEFAULT 'default')
+    RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@.sharded_release(
+        product, advisory_ingest_proxy.spelled('request_id', request_id), counter);
+END
+$$;
+COMMENT ON FUNCTION sharded_release(anycompatible, anyelement, text) IS
+    'Gives back the units of a take, on the product''s shard.';
