@@ -31,32 +31,47 @@ $$;
 COMMENT ON FUNCTION advisory_ingest_proxy.required IS 'Internal: the value, which must not be null.';
 
 -- Everything travels as text, where a shard could no longer see that a key was a float or a time.
-CREATE FUNCTION advisory_ingest_proxy.spelled(argument text, value anyelement, is_batch boolean DEFAULT false)
-    RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    given CONSTANT regtype := pg_typeof(coalesce(value, NULL)); -- a domain's base type
+CREATE FUNCTION advisory_ingest_proxy.unambiguous(argument text, value anyelement, given regtype)
+    RETURNS anyelement LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM advisory_ingest_proxy.required(argument, value);
     IF NOT EXISTS (
-        SELECT FROM pg_type whole
-        JOIN pg_type t ON t.oid = CASE WHEN is_batch THEN whole.typelem ELSE whole.oid END
-        WHERE whole.oid = given
-          AND (t.typcategory IN ('S', 'C') OR t.oid = ANY ('{int2,int4,int8,uuid,record}'::regtype[])))
+        WITH RECURSIVE layers (type) AS (
+            SELECT CASE WHEN pg_typeof(value) = 'text'::regtype THEN oid ELSE typelem END
+            FROM pg_type WHERE oid = given
+            UNION ALL
+            SELECT typbasetype FROM layers JOIN pg_type ON oid = type AND typtype = 'd')
+        SELECT FROM layers JOIN pg_type ON oid = type
+        WHERE typcategory IN ('S', 'C') OR oid = ANY ('{int2,int4,int8,uuid,record}'::regtype[]))
     THEN
         RAISE datatype_mismatch USING
             MESSAGE = format('argument "%s" cannot be of type %s on a proxy', argument, given),
             DETAIL = 'One value could have several spellings as text.',
             HINT = 'Send a string, an integer or a uuid.';
     END IF;
-    RETURN value::text;
+    RETURN advisory_ingest_proxy.required(argument, value);
 END
 $$;
-COMMENT ON FUNCTION advisory_ingest_proxy.spelled IS
-    'Internal: a key, or an array of keys, as text.';
+COMMENT ON FUNCTION advisory_ingest_proxy.unambiguous IS
+    'Internal: a value already cast to text or text[], if its own type has only one spelling.';
 
-CREATE FUNCTION advisory_ingest_proxy.batch(
+-- PL/pgSQL takes no array of records, so what may get one is in SQL.
+CREATE FUNCTION advisory_ingest_proxy.spelled(argument text, value anyelement)
+    RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT advisory_ingest_proxy.unambiguous(
+        argument, value::pg_catalog.text, pg_catalog.pg_typeof(value))
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.spelled IS 'Internal: a key as text.';
+
+CREATE FUNCTION advisory_ingest_proxy.all_spelled(argument text, elements anyarray)
+    RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT advisory_ingest_proxy.unambiguous(
+        argument, elements::pg_catalog.text[], pg_catalog.pg_typeof(elements))
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.all_spelled IS 'Internal: an array of keys as texts.';
+
+CREATE FUNCTION advisory_ingest_proxy.check_batch(
     argument text, elements anyarray, size integer DEFAULT NULL, allow_nulls boolean DEFAULT false)
-    RETURNS anyarray LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS void LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF array_ndims(advisory_ingest_proxy.required(argument, elements)) > 1 THEN
         RAISE array_subscript_error USING
@@ -69,11 +84,10 @@ BEGIN
             'argument "%s" at position %s must not be null', argument,
             array_position(elements, NULL) - array_lower(elements, 1) + 1);
     END IF;
-    RETURN elements;
 END
 $$;
-COMMENT ON FUNCTION advisory_ingest_proxy.batch IS
-    'Internal: the array, checked before any shard commits a part of it.';
+COMMENT ON FUNCTION advisory_ingest_proxy.check_batch IS
+    'Internal: refuses a bad array before any shard commits a part of its batch.';
 
 CREATE FUNCTION advisory_ingest_proxy.route(keys text[], OUT hashes integer[], OUT places integer[])
     LANGUAGE sql IMMUTABLE
@@ -131,50 +145,52 @@ CREATE FUNCTION advisory_ingest_proxy.shard_release(hash integer, product text, 
 $$;
 COMMENT ON FUNCTION advisory_ingest_proxy.shard_release IS 'Internal: calls its namesake on the shards.';
 
--- The everyday functions. As on a shard, the form that takes text gets the arguments that a driver
--- sends without a type. It does the work, and the other form calls it.
-
-CREATE FUNCTION ingest_batch(keys anycompatiblearray, payloads text, stream text DEFAULT 'default')
+CREATE FUNCTION advisory_ingest_proxy.ingest(keys text[], payloads text[], stream text)
     RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    texts CONSTANT text[] := advisory_ingest_proxy.batch(
-        'keys', advisory_ingest_proxy.spelled('keys', keys, is_batch => true)::text[]);
 BEGIN
+    PERFORM advisory_ingest_proxy.check_batch('keys', keys),
+            advisory_ingest_proxy.check_batch('payloads', payloads, cardinality(keys), allow_nulls => true),
+            advisory_ingest_proxy.required('stream', stream);
     RETURN ARRAY(
-        SELECT answer FROM advisory_ingest_proxy.route(texts), advisory_ingest_proxy.shard_ingest(
-            hashes, places, texts,
-            advisory_ingest_proxy.batch('payloads', payloads::text[], cardinality(texts), allow_nulls => true),
-            advisory_ingest_proxy.required('stream', stream))
+        SELECT answer
+        FROM advisory_ingest_proxy.route(keys),
+             advisory_ingest_proxy.shard_ingest(hashes, places, keys, payloads, stream)
         ORDER BY place);
 END
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.ingest IS 'Internal: ingest_batch for texts.';
+
+-- The everyday functions. As on a shard, the form that takes text gets the arguments that a driver
+-- sends without a type, and the other gets the rest.
+
+CREATE FUNCTION ingest_batch(keys anycompatiblearray, payloads text, stream text DEFAULT 'default')
+    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.ingest(
+        advisory_ingest_proxy.all_spelled('keys', keys), payloads::text[], stream)
 $$;
 COMMENT ON FUNCTION ingest_batch(anycompatiblearray, text, text) IS
     'Inserts the events whose keys are new, each on its shard. One answer for each, in input order.';
 
 CREATE FUNCTION ingest_batch(keys anycompatiblearray, payloads anyarray, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN @extschema@.ingest_batch(keys, payloads::text, stream);
-END
+    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.ingest(
+        advisory_ingest_proxy.all_spelled('keys', keys), payloads::text[], stream)
 $$;
 COMMENT ON FUNCTION ingest_batch(anycompatiblearray, anyarray, text) IS
     'Inserts the events whose keys are new, each on its shard. One answer for each, in input order.';
 
 CREATE FUNCTION ingest_once(key anycompatible, payload text DEFAULT NULL, stream text DEFAULT 'default')
-    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (@extschema@.ingest_batch(
-        ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload]::text, stream))[1];
-END
+    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (advisory_ingest_proxy.ingest(
+        ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload::text], stream))[1]
 $$;
 COMMENT ON FUNCTION ingest_once(anycompatible, text, text) IS
     'Inserts the event on its shard, unless the stream has seen its key. True if it did.';
 
 CREATE FUNCTION ingest_once(key anycompatible, payload anyelement, stream text DEFAULT 'default')
-    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN @extschema@.ingest_once(key, payload::text, stream);
-END
+    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (advisory_ingest_proxy.ingest(
+        ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload::text], stream))[1]
 $$;
 COMMENT ON FUNCTION ingest_once(anycompatible, anyelement, text) IS
     'Inserts the event on its shard, unless the stream has seen its key. True if it did.';
@@ -183,16 +199,19 @@ CREATE FUNCTION sharded_incr_batch(
     products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL, counter text DEFAULT 'default')
     RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    texts CONSTANT text[] := advisory_ingest_proxy.batch(
-        'products', advisory_ingest_proxy.spelled('products', products, is_batch => true)::text[]);
+    texts CONSTANT text[] := advisory_ingest_proxy.all_spelled('products', products);
     size CONSTANT integer := cardinality(texts);
+    requests CONSTANT text[] := request_ids::text[];
 BEGIN
+    amounts := coalesce(amounts, array_fill(1::bigint, ARRAY[size]));
+    PERFORM advisory_ingest_proxy.check_batch('products', texts),
+            advisory_ingest_proxy.check_batch('request_ids', requests, size),
+            advisory_ingest_proxy.check_batch('amounts', amounts, size),
+            advisory_ingest_proxy.required('counter', counter);
     RETURN ARRAY(
-        SELECT answer FROM advisory_ingest_proxy.route(texts), advisory_ingest_proxy.shard_incr(
-            hashes, places, texts,
-            advisory_ingest_proxy.batch('request_ids', request_ids::text[], size),
-            advisory_ingest_proxy.batch('amounts', coalesce(amounts, array_fill(1::bigint, ARRAY[size])), size),
-            advisory_ingest_proxy.required('counter', counter))
+        SELECT answer
+        FROM advisory_ingest_proxy.route(texts),
+             advisory_ingest_proxy.shard_incr(hashes, places, texts, requests, amounts, counter)
         ORDER BY place);
 END
 $$;
@@ -204,7 +223,7 @@ CREATE FUNCTION sharded_incr_batch(
     RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN @extschema@.sharded_incr_batch(
-        products, advisory_ingest_proxy.spelled('request_ids', request_ids, is_batch => true), amounts, counter);
+        products, advisory_ingest_proxy.all_spelled('request_ids', request_ids)::text, amounts, counter);
 END
 $$;
 COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS

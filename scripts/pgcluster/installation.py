@@ -71,7 +71,7 @@ class Build:
             # Through VPATH, make would pick up the objects of an in-tree build for another server.
             "VPATH=",
             "--eval=vpath %.cpp ../..",
-            "--eval=vpath %.control ../..",
+            "--eval=vpath advisory_ingest.control ../..",
             *arguments,
         ]
         with open(self.directory / "lock", "w") as lock:
