@@ -5,6 +5,8 @@ STANDALONE_TARGETS = demo test test-versions test-ubsan test-asan soak bench lin
 export PG_CONFIG
 
 VERSIONS = 16 17 18
+# Node.js from elsewhere brings its own npm, and conflicts with Debian's.
+TEST_PACKAGES = test $(if $(shell command -v npm),,npm)
 KILLS = 200
 SEED = 1
 
@@ -13,11 +15,11 @@ demo:
 	@$(ROOT)/scripts/demo
 
 test:
-	@$(ROOT)/scripts/install-packages test
+	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)
 	@$(ROOT)/scripts/test
 
 test-versions:
-	@$(ROOT)/scripts/install-packages test
+	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)
 	@set -e; for major in $(VERSIONS); do \
 		echo "Testing on PostgreSQL $$major"; \
 		PG_CONFIG=$$($(ROOT)/scripts/install-server $$major); \
@@ -25,11 +27,11 @@ test-versions:
 	done
 
 test-ubsan test-asan:
-	@$(ROOT)/scripts/install-packages test
+	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)
 	@$(ROOT)/scripts/sanitize $(@:test-%=%) $(ROOT)/scripts/test
 
 soak:
-	@$(ROOT)/scripts/install-packages test
+	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)
 	@SOAK_KILLS=$(KILLS) SOAK_SEED=$(SEED) $(ROOT)/scripts/pytest --quiet --capture=no $(ROOT)/test/test_soak.py
 
 bench:
