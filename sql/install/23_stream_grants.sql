@@ -19,8 +19,10 @@ BEGIN
     FOR needed IN
         SELECT format('INSERT ON %s', target) WHERE target IS NOT NULL
         UNION
-        SELECT format('USAGE ON SCHEMA %s', relnamespace::regnamespace) FROM pg_class
-        WHERE oid = target AND NOT has_schema_privilege(role, relnamespace, 'USAGE')
+        SELECT format('USAGE ON SCHEMA %s', schema::regnamespace)
+        FROM (SELECT relnamespace FROM pg_class WHERE oid = target
+              UNION SELECT extnamespace FROM pg_extension WHERE extname = 'advisory_ingest') used (schema)
+        WHERE NOT has_schema_privilege(role, schema, 'USAGE')
         UNION
         SELECT format('USAGE ON SEQUENCE %s', s.oid::regclass)
         FROM pg_attrdef d
