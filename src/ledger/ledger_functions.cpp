@@ -52,18 +52,34 @@ void prune(Oid log) {
     }
 }
 
+bool is_damage(int sqlstate) {
+    return sqlstate == ERRCODE_INDEX_CORRUPTED || sqlstate == ERRCODE_DATA_CORRUPTED;
+}
+
+// One damaged index must not take the view of all ledgers with it.
+const char *state_of(Relation log, Relation pages) {
+    const IndexSource source = index_source(log, shape_of_log(log));
+    const char *state = nullptr;
+    const ErrorData *damage = in_subtransaction(is_damage, [&] {
+        const HashIndex index(pages);
+        state = index.is_complete_for(source)   ? "ready"
+                : index.is_started_from(source) ? "rebuilding"
+                                                : "rebuilds on first use";
+        return true;
+    });
+    return damage != nullptr ? "damaged" : state;
+}
+
 const char *find_problem(const LedgerStorage &storage) {
     Relation log = table_open(storage.log, NoLock);
     Relation pages = index_open(storage.pages.index, NoLock);
     uint64 missing = 0;
-    const ErrorData *damage = in_subtransaction(
-        [](int code) { return code == ERRCODE_INDEX_CORRUPTED || code == ERRCODE_DATA_CORRUPTED; },
-        [&] {
-            HashIndex index(pages);
-            complete_index(storage, log, index);
-            missing = count_missing_entries(storage, log, index);
-            return true;
-        });
+    const ErrorData *damage = in_subtransaction(is_damage, [&] {
+        HashIndex index(pages);
+        complete_index(storage, log, index);
+        missing = count_missing_entries(storage, log, index);
+        return true;
+    });
 
     const char *problem = nullptr;
     if (damage != nullptr)
@@ -143,11 +159,7 @@ SQL_FUNCTION(ledger_state) {
         state = "standby";
     } else if (log != nullptr && pages != nullptr && pages->rd_rel->relkind == RELKIND_INDEX &&
                pages->rd_rel->relam == get_index_am_oid("advisory_ingest_pages", false)) {
-        const HashIndex index(pages);
-        const IndexSource source = index_source(log, shape_of_log(log));
-        state = index.is_complete_for(source)   ? "ready"
-                : index.is_started_from(source) ? "rebuilding"
-                                                : "rebuilds on first use";
+        state = state_of(log, pages);
     }
     for (Relation relation : {pages, log})
         if (relation != nullptr)
