@@ -8,6 +8,7 @@ namespace advisory_ingest {
 namespace {
 
 Argument elements_of(Jsonb *rows, const char *name) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot see that parsing has run.
     if (JB_ROOT_IS_SCALAR(rows))
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("argument \"%s\" must be a JSON array of objects", name));
