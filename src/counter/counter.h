@@ -32,6 +32,7 @@ struct Counter {
     Statement *insert_gate;
     // Where this connection looks first, so that it mostly meets a free shard and its own rows.
     mutable int32 last_owned;
+    mutable int32 last_taken_from = 0;
 
     // Locks it against being dropped. The caller checks rights.
     static const Counter &named(Datum name);

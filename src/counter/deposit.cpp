@@ -55,8 +55,7 @@ void add(ShardTable &table, const Line &line) {
 
     const Counter &counter = table.counter();
     const int32 last = counter.last_owned;
-    if (last >= counter.shards && locks::is_held(ownership_of(counter, last)) &&
-        add_as_owner(table, line, last))
+    if (last >= counter.shards && add_as_owner(table, line, last))
         return;
     for (int32 step = 0;; step++) {
         CHECK_FOR_INTERRUPTS();

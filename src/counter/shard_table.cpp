@@ -91,9 +91,12 @@ void ShardTable::look_again() {
 
 Shard ShardTable::current_shard() const {
     slot_getallattrs(slot_);
+    HeapTupleHeader header = ExecFetchSlotHeapTuple(slot_, false, nullptr)->t_data;
+    const bool has_one_locker =
+        (header->t_infomask & (HEAP_XMAX_INVALID | HEAP_XMAX_IS_MULTI)) == 0;
     return {slot_->tts_tid, DatumGetInt32(slot_->tts_values[number_column - 1]),
-            DatumGetInt64(slot_->tts_values[value_column - 1]),
-            HeapTupleHeaderGetXmin(ExecFetchSlotHeapTuple(slot_, false, nullptr)->t_data)};
+            DatumGetInt64(slot_->tts_values[value_column - 1]), HeapTupleHeaderGetXmin(header),
+            has_one_locker ? HeapTupleHeaderGetRawXmax(header) : InvalidTransactionId};
 }
 
 // After current_shard().
@@ -255,6 +258,13 @@ TM_Result ShardTable::lock(const Shard &shard, LockWaitPolicy wait, uint8 flags)
     TM_FailureData failure;
     return table_tuple_lock(table_, &address, snapshot_, slot_, GetCurrentCommandId(true),
                             LockTupleExclusive, wait, flags, &failure);
+}
+
+// The header was read without the page's lock, so this is a guess and only chooses what to try.
+bool ShardTable::seems_busy(const Shard &shard) const {
+    return TransactionIdIsNormal(shard.locker) &&
+           !TransactionIdIsCurrentTransactionId(shard.locker) &&
+           XidInMVCCSnapshot(shard.locker, snapshot_);
 }
 
 bool ShardTable::lock_version(const Shard &shard, LockWaitPolicy wait) {

@@ -26,6 +26,7 @@ struct Shard {
     int32 number;
     int64 value;
     TransactionId writer;
+    TransactionId locker; // invalid if there is none, or several
 
     bool is_large() const { return number >= first_large_shard; }
 };
@@ -66,6 +67,8 @@ public:
     // it through the index would get slower each time.
     std::optional<Shard> busy_own_shard(Datum product);
 
+    // Whether another transaction held the row at the last look. Much cheaper than a failed lock.
+    bool seems_busy(const Shard &shard) const;
     // Locks that version, or nothing if it is no longer the latest. Above READ COMMITTED, one that
     // is newer than the snapshot is never locked: we would see both our update and an old version.
     bool lock_version(const Shard &shard, LockWaitPolicy wait);

@@ -53,7 +53,12 @@ private:
 
     Outcome take_from(const Shard &shard) {
         table_.update(product_, shard, shard.value - amount_);
+        counter_.last_taken_from = shard.number;
         return Outcome::taken;
+    }
+
+    bool lock_if_free(const Shard &shard) {
+        return !table_.seems_busy(shard) && table_.lock_version(shard, LockWaitSkip);
     }
 
     // How many rows could each serve another take like this one.
@@ -72,6 +77,10 @@ private:
         table_.look_again();
         if (const std::optional<Shard> own = sufficient_own_shard())
             return take_from(*own);
+        if (const std::optional<Shard> usual = table_.find(product_, counter_.last_taken_from);
+            usual && suffices(*usual) && lock_if_free(*usual))
+            return take_from(*usual);
+
         const std::span<const Shard> shards = table_.shards_of(product_);
         if (table_.total_of(shards) < amount_)
             return Outcome::refused;
@@ -81,7 +90,7 @@ private:
             const Shard &shard = shards[(MyProcPid + i) % shards.size()];
             if (!suffices(shard) || is_after_snapshot(shard.writer))
                 continue;
-            if (table_.lock_version(shard, LockWaitSkip))
+            if (lock_if_free(shard))
                 return take_from(shard);
             busy = busy != nullptr ? busy : &shard;
         }
