@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..inputs import UUID, batches, whole_rounds
+from ..inputs import batches, whole_rounds
 from ..model import (
     FAILURES,
     P99,
@@ -23,8 +23,9 @@ from ..model import (
 
 HOT = "HOT %"
 PLENTY = 10**9
-REQUEST = UUID.expression
-NUMBERED = "(SELECT :n::bigint) AS numbered (i)"
+# The request id of transaction :n, and the same for a column i. A client would send it ready-made.
+REQUEST = "md5(:n)::uuid"
+NTH_REQUEST = "md5(i::text)::uuid"
 # Every tenth call repeats the request that its client sent before.
 RETRYING = "\\set n CASE WHEN :step % 10 = 0 THEN :n - :clients ELSE :n END\n"
 
@@ -85,6 +86,7 @@ def increments(
     shards: int = 32,
     retries: bool = False,
     pause: bool = False,
+    ceiling: bool = False,
     **fields: Any,
 ) -> Load:
     calls = whole_rounds(calls, clients)
@@ -94,11 +96,17 @@ def increments(
         choose = f"{RETRYING * retries}\\set product random(1, {products})\n"
         return choose + (f"BEGIN;\n{statement};\n\\sleep 5 ms\nCOMMIT;" if pause else statement)
 
-    call = f"SELECT sharded_incr(:product::bigint, {REQUEST}, 1, 'bench') FROM {NUMBERED}"
-    upsert = recipe(f"{REQUEST} FROM {NUMBERED}", ":product::bigint", shards)
+    call = f"SELECT sharded_incr(:product::bigint, {REQUEST}, 1, 'bench')"
+    upsert = recipe(REQUEST, ":product::bigint", shards)
+    bare = Side(
+        "the ceiling: an `INSERT` with no index and no count",
+        script(f"INSERT INTO requests VALUES ({REQUEST})"),
+        setup="CREATE TABLE requests (request uuid)",
+    )
     return Load(
         ours=our_side("sharded_incr", script(call), counted, shards),
         peer=recipe_side(recipe_label(shards), script(upsert), counted),
+        others=[bare] if ceiling else [],
         clients=clients,
         transactions=calls,
         sample_locks=True,
@@ -125,7 +133,7 @@ def batch_increments(
     product = f"(hashint8(i) & 2147483647) % {products}::bigint"
     call = "SELECT sharded_incr_batch(products, requests, NULL, 'bench') FROM batches WHERE n = :n"
     return Load(
-        inputs=batches(calls, batch, products=product, requests=REQUEST),
+        inputs=batches(calls, batch, products=product, requests=NTH_REQUEST),
         ours=our_side("sharded_incr_batch", call),
         peer=batch_recipe(recipe_label(32), "uuid_hash(request) & 31"),
         others=[batch_recipe("the same, one shard for each client", ":client_id::int")],
@@ -168,10 +176,10 @@ def plain_take(request: str, which: str = "product = 1") -> str:
 
 def takes(calls: int, clients: int = 64, sold_out: bool = False, **fields: Any) -> Load:
     units, left = (0, "0") if sold_out else (PLENTY, f"{PLENTY} - :rows")
-    call = f"SELECT sharded_take(1, {REQUEST}, 1, 'bench') FROM {NUMBERED}"
+    call = f"SELECT sharded_take(1, {REQUEST}, 1, 'bench')"
     return Load(
         ours=our_stock("sharded_take", call, left, units=units),
-        peer=plain_stock(plain_take(f"{REQUEST} FROM {NUMBERED}"), left, units=units),
+        peer=plain_stock(plain_take(REQUEST), left, units=units),
         clients=clients,
         transactions=whole_rounds(calls, clients),
         sample_locks=True,
@@ -183,9 +191,9 @@ def carts(rows: int, lines: int, clients: int, **fields: Any) -> Load:
     products = max(100, lines)
     choose = f"\\set low random(1, {products - lines + 1})\n\\set high :low + {lines - 1}\n"
     cart = "ARRAY(SELECT generate_series(:low::bigint, :high::bigint))"
-    call = f"SELECT sharded_take_all({cart}, {REQUEST}, NULL, 'bench') FROM {NUMBERED}"
+    call = f"SELECT sharded_take_all({cart}, {REQUEST}, NULL, 'bench')"
     locked = f"SELECT product FROM stock WHERE product = ANY ({cart}) ORDER BY 1 FOR UPDATE"
-    update = plain_take(f"{REQUEST} FROM {NUMBERED}", f"product = ANY (ARRAY({locked}))")
+    update = plain_take(REQUEST, f"product = ANY (ARRAY({locked}))")
     left = f"{products * PLENTY} - :rows"
     return Load(
         ours=our_stock("sharded_take_all", choose + call, left, products),
@@ -201,18 +209,18 @@ def releases(calls: int, clients: int, **fields: Any) -> Load:
     calls = whole_rounds(calls, clients)
     taken = f"generate_series(0::bigint, {calls - 1}) AS i"
     ours = our_stock(
-        "sharded_release", f"SELECT sharded_release(1, {REQUEST}, 'bench') FROM {NUMBERED}", ":rows"
+        "sharded_release", f"SELECT sharded_release(1, {REQUEST}, 'bench')", ":rows"
     )
-    take_all = f"SELECT count(sharded_take(1, {REQUEST}, 1, 'bench')) FROM {taken};"
+    take_all = f"SELECT count(sharded_take(1, {NTH_REQUEST}, 1, 'bench')) FROM {taken};"
     peer = plain_stock(
-        f"""WITH cancelled AS (UPDATE inbox SET held = false FROM {NUMBERED}
+        f"""WITH cancelled AS (UPDATE inbox SET held = false
                                WHERE request = {REQUEST} AND held RETURNING 1)
             UPDATE stock SET n = n + 1 WHERE product = 1 AND EXISTS (TABLE cancelled)""",
         ":rows",
         units=0,
     )
     fill_inbox = f"""ALTER TABLE inbox ADD held boolean;
-                     INSERT INTO inbox SELECT {REQUEST}, true FROM {taken}; ANALYZE inbox;"""
+                     INSERT INTO inbox SELECT {NTH_REQUEST}, true FROM {taken}; ANALYZE inbox;"""
     return Load(
         ours=replace(ours, setup=our_stock("", "", "", units=calls).setup + take_all),
         peer=replace(peer, label="inbox and `UPDATE`", setup=peer.setup + fill_inbox),
@@ -249,7 +257,9 @@ def headline(size: Size) -> Iterator[Scenario]:
     calls = size(64_000)
     sound = [at_most(FAILURES, 0), at_least(HOT, 95)]
     hot = [faster(2), ratio_at_most(P99, 0.5), at_most(TRANSACTION_WAITS, 0), *sound]
-    yield increments(calls, name="counter/hot", title="One hot product, 64 clients", targets=hot)
+    yield increments(
+        calls, ceiling=True, name="counter/hot", title="One hot product, 64 clients", targets=hot
+    )
     yield increments(
         calls,
         retries=True,
@@ -260,6 +270,7 @@ def headline(size: Size) -> Iterator[Scenario]:
     yield increments(
         calls // 4,
         pause=True,
+        ceiling=True,
         name="counter/hot-5ms",
         title="One hot product, 5 ms of other work before the commit",
         targets=[faster(2), ratio_at_most(P99, 0.2), *sound],
@@ -267,6 +278,7 @@ def headline(size: Size) -> Iterator[Scenario]:
     yield increments(
         calls,
         products=100,
+        ceiling=True,
         name="counter/products-100",
         title="100 products, 64 clients",
         targets=[faster(1.3), *sound],
@@ -330,7 +342,7 @@ def loops(size: Size) -> Iterator[Scenario]:
         sides = load(calls, 1, name="", title="").sides  # type: ignore[operator]
         yield Timing(
             **cell(f"{function}/loop", f"`{function}` in a PL/pgSQL loop"),
-            inputs=batches(1, calls, ids=REQUEST),
+            inputs=batches(1, calls, ids=NTH_REQUEST),
             ours=loop(sides[0], f"answer := {function}({arguments}, 'bench')"),
             peer=loop(sides[1], peer),
             rows=calls,

@@ -47,7 +47,7 @@ BEGIN
             WITH ORDINALITY part (type, number)
         JOIN pg_type t ON t.oid = part.type
         ORDER BY part.number));
-    -- Free space, no index on the value and a product that is never toasted keep updates HOT.
+    -- Free space and no index on the value keep updates HOT.
     EXECUTE format('CREATE TABLE %s (product %s, shard integer, value bigint NOT NULL,
                         PRIMARY KEY (product, shard))
                     USING heap WITH (fillfactor = 70, toast_tuple_target = 4080)',
