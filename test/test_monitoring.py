@@ -162,17 +162,21 @@ def test_a_wait_is_seen_and_put_in_words(db, conn, case):
 
 
 # These locks are held for a moment only, so their holder is stopped at a gate, advisory lock 1. A
-# stream stops there when it hashes or compares its one old key, a guard while a row is indexed.
+# stream passes it to hash or compare keys, and a guard while a row is indexed.
 GATES = """
-    CREATE FUNCTION gate(p point) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
-        'BEGIN IF p[0] = 0 THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN 0; END';
+    CREATE FUNCTION gate(p point) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+    BEGIN
+        PERFORM pg_advisory_xact_lock_shared(1)
+        FROM pg_locks JOIN advisory_ingest.lock_kinds USING (objsubid) WHERE pid = pg_backend_pid();
+        RETURN 0;
+    END $$;
     CREATE FUNCTION same(a point, b point) RETURNS boolean RETURN gate(a) = gate(b) AND a ~= b;
     CREATE OPERATOR = (LEFTARG = point, RIGHTARG = point, FUNCTION = same);
     CREATE OPERATOR CLASS gated DEFAULT FOR TYPE point USING hash
         AS OPERATOR 1 =, FUNCTION 1 gate(point);
     SELECT advisory_ingest.create_stream('places', key_type => 'point');
     SELECT claim_once('(0,0)', 'places');
-    CREATE INDEX ON users (gate(point(id - id, 0)));
+    CREATE INDEX ON users (gate(point(id, 0)));
 """
 CLAIM_PLACE = "SELECT claim_once('(1,1)', 'places')"
 
