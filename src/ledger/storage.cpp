@@ -13,11 +13,22 @@ namespace {
     pg_unreachable();
 }
 
-Oid find_relation(char *schema, char *name, LOCKMODE mode) {
+// Needs no right on the schema, unlike RangeVarGetRelid: a restore builds the log's index as its
+// owner, before it has restored any grant.
+Oid find_relation(Oid schema, const char *name, LOCKMODE mode) {
     // The server would cut a longer name short, and might then find another relation.
     if (strlen(name) >= NAMEDATALEN)
         return InvalidOid;
-    return RangeVarGetRelid(makeRangeVar(schema, name, -1), mode, true);
+    AcceptInvalidationMessages();
+    for (;;) {
+        const Oid relation = get_relname_relid(name, schema);
+        if (!OidIsValid(relation))
+            return InvalidOid;
+        LockRelationOid(relation, mode);
+        if (get_relname_relid(name, schema) == relation)
+            return relation;
+        UnlockRelationOid(relation, mode);
+    }
 }
 
 // The table's only index, locked, if that is valid and of the method; else InvalidOid.
@@ -38,7 +49,8 @@ Oid sole_index(Relation table, const char *method, LOCKMODE mode) {
 } // namespace
 
 Oid find_storage(const char *kind, const char *name, const char *suffix, LOCKMODE mode) {
-    return find_relation(pstrdup(storage_schema), psprintf("%s_%s_%s", kind, name, suffix), mode);
+    return find_relation(LookupExplicitNamespace(storage_schema, false),
+                         psprintf("%s_%s_%s", kind, name, suffix), mode);
 }
 
 std::optional<LedgerPages> LedgerPages::of(Relation log) {
@@ -47,7 +59,7 @@ std::optional<LedgerPages> LedgerPages::of(Relation log) {
     if (!log_name.ends_with(suffix))
         return std::nullopt;
     const Oid table_id = find_relation(
-        get_namespace_name(RelationGetNamespace(log)),
+        RelationGetNamespace(log),
         psprintf("%.*s_pages", static_cast<int>(log_name.size() - suffix.size()), log_name.data()),
         AccessShareLock);
     if (!OidIsValid(table_id))
