@@ -56,7 +56,8 @@ Argument split_rows(const Argument &rows, Conversion &to_jsonb, bool keep_broken
 
     Jsonb *parsed = nullptr;
     const auto parse = [&] {
-        rows.for_each([&](size_t) { parsed = DatumGetJsonbP(to_jsonb.from(rows.type, value)); });
+        with_error_context([&] { errcontext("reading %s", rows.position(0).describe()); },
+                           [&] { parsed = DatumGetJsonbP(to_jsonb.from(rows.type, value)); });
         return true;
     };
     if (rows.type == JSONBOID) {
