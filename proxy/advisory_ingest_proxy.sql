@@ -179,7 +179,8 @@ $$;
 COMMENT ON FUNCTION ingest_batch(anycompatiblearray, anyarray, text) IS
     'Inserts the events whose keys are new, each on its shard. One answer for each, in input order.';
 
-CREATE FUNCTION ingest_once(key anycompatible, payload text DEFAULT NULL, stream text DEFAULT 'default')
+CREATE FUNCTION ingest_once(
+    key anycompatible, payload text DEFAULT NULL, stream text DEFAULT 'default')
     RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT (advisory_ingest_proxy.ingest(
         ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload::text], stream))[1]
@@ -196,7 +197,8 @@ COMMENT ON FUNCTION ingest_once(anycompatible, anyelement, text) IS
     'Inserts the event on its shard, unless the stream has seen its key. True if it did.';
 
 CREATE FUNCTION sharded_incr_batch(
-    products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL, counter text DEFAULT 'default')
+    products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL,
+    counter text DEFAULT 'default')
     RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     texts CONSTANT text[] := advisory_ingest_proxy.all_spelled('products', products);
@@ -219,11 +221,13 @@ COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, text, bigint[], text)
     'Adds each amount once, on its product''s shard. One answer for each, in input order.';
 
 CREATE FUNCTION sharded_incr_batch(
-    products anycompatiblearray, request_ids anyarray, amounts bigint[] DEFAULT NULL, counter text DEFAULT 'default')
+    products anycompatiblearray, request_ids anyarray, amounts bigint[] DEFAULT NULL,
+    counter text DEFAULT 'default')
     RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN @extschema@.sharded_incr_batch(
-        products, advisory_ingest_proxy.all_spelled('request_ids', request_ids)::text, amounts, counter);
+        products, advisory_ingest_proxy.all_spelled('request_ids', request_ids)::text,
+        amounts, counter);
 END
 $$;
 COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS
@@ -234,7 +238,8 @@ CREATE FUNCTION sharded_incr(
     RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (@extschema@.sharded_incr_batch(
-        ARRAY[advisory_ingest_proxy.spelled('product', product)], ARRAY[request_id]::text, ARRAY[amount], counter))[1];
+        ARRAY[advisory_ingest_proxy.spelled('product', product)], ARRAY[request_id]::text,
+        ARRAY[amount], counter))[1];
 END
 $$;
 COMMENT ON FUNCTION sharded_incr(anycompatible, text, bigint, text) IS
