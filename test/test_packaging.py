@@ -48,7 +48,7 @@ def cluster(new_cluster):
     for directory in ("pkglibdir", "sharedir"):
         reported = run(installation.program("pg_config"), f"--{directory}").strip()
         assert Path(reported) == build.staged(directory), "would install into the real server"
-    return new_cluster(installation=installation)
+    return new_cluster({"max_prepared_transactions": 0}, installation=installation)
 
 
 def check_example(cluster):
