@@ -83,7 +83,7 @@ OffsetNumber LogReader::last_offset(BlockNumber block) {
 }
 
 // Claims go by the latest state and not by a snapshot, so a row whose deletion has committed is
-// gone for everybody at once, and one that is only being deleted still counts.
+// gone for everybody at once, and one that another is only deleting still counts.
 LogReader::State LogReader::judge_row() {
     Page page = BufferGetPage(buffer_);
     const OffsetNumber offset = row_.t_self.ip_posid;
@@ -103,6 +103,9 @@ LogReader::State LogReader::judge_row() {
     writer_ = HeapTupleHeaderGetXmin(row_.t_data);
     if (verdict == HEAPTUPLE_LIVE)
         return State::committed;
+    if (verdict == HEAPTUPLE_DELETE_IN_PROGRESS &&
+        TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(row_.t_data)))
+        return State::removed;
     if (TransactionIdIsCurrentTransactionId(writer_))
         return State::own;
     return verdict == HEAPTUPLE_INSERT_IN_PROGRESS ? State::in_doubt : State::committed;

@@ -24,7 +24,8 @@ public:
         gone, // rolled back, deleted, or never there
         in_doubt,
         own,
-        committed
+        committed,
+        removed // by this transaction, which may yet undo that, so it keeps its entries
     };
 
     LogReader(Relation log, KeyShape shape);

@@ -31,8 +31,8 @@ std::optional<Generation> Probe::confirm(const HashedKey &key, std::span<const E
     for (const Entry &entry : entries) {
         CHECK_FOR_INTERRUPTS();
         const State state = reader_.visit(entry.row());
-        if (state == State::gone) {
-            dead_entries++;
+        if (state == State::gone || state == State::removed) {
+            dead_entries += state == State::gone ? 1 : 0;
             continue;
         }
         // If its writer rolls back, a toasted key can vanish while we read it; the hash must do.

@@ -1,0 +1,56 @@
+"""Rare turns of events in a ledger's life: each of these once gave a wrong answer or an error."""
+
+import pytest
+from psycopg import errors
+
+from pgcluster import in_thread, wait_until_blocked
+
+LOG = "advisory_ingest.stream_s_log"
+
+
+def create(conn, arguments="NULL"):
+    conn.execute(f"SELECT advisory_ingest.create_stream('s', {arguments})")
+
+
+def claim(conn, key):
+    return conn.value("SELECT claim_once(%s::text, 's')", [key])
+
+
+def log_key(conn, key, age):
+    conn.execute(
+        f"INSERT INTO {LOG} VALUES (now() - %s::interval, false, NULL, ARRAY[%s])", [age, key]
+    )
+
+
+def remember_for_ever(conn):
+    conn.execute("SELECT advisory_ingest.alter_stream('s', remember => NULL)")
+
+
+def test_a_transaction_meets_rows_that_it_has_removed_itself(conn):
+    create(conn, "remember => '1 h'")
+    log_key(conn, "old", "2 h")
+    with conn.transaction():
+        for call in range(3):
+            conn.execute(
+                "SELECT claim_batch(array_agg(%s || '/' || i), 's') FROM generate_series(1, 1000) i",
+                [str(call)],
+            )
+        conn.execute("CALL advisory_ingest.prune()")
+
+
+def test_an_expired_key_is_new_in_the_transaction_that_lengthens_the_memory(conn):
+    create(conn, "remember => '1 h'")
+    log_key(conn, "old", "2 h")
+    with conn.transaction():
+        remember_for_ever(conn)
+        assert claim(conn, "old")
+
+
+def test_a_removal_that_is_undone_keeps_its_keys_through_a_rebuild(conn):
+    create(conn)
+    claim(conn, "k")
+    conn.execute("REINDEX INDEX advisory_ingest.stream_s_pages_idx")
+    with conn.transaction(force_rollback=True):
+        conn.execute(f"DELETE FROM {LOG}")
+        assert claim(conn, "k")
+    assert not claim(conn, "k")
