@@ -69,6 +69,11 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.check_remember IS 'Internal: refuses a bad "remember".';
 
+-- Others may be able to overload lock_keys in its own schema.
+CREATE FUNCTION advisory_ingest.lock_names(keys text[], namespace text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_lock_keys';
+COMMENT ON FUNCTION advisory_ingest.lock_names IS 'Internal: lock_keys, for the set-up functions.';
+
 -- Keeps set-up calls for one name apart, so that if_not_exists and if_exists hold under concurrency.
 CREATE FUNCTION advisory_ingest.lock_ledger_name(kind text, name text) RETURNS boolean
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -76,7 +81,7 @@ DECLARE
     seen oid;
 BEGIN
     PERFORM advisory_ingest.require_argument('name', name);
-    PERFORM @extschema@.lock_keys(ARRAY[kind || ' ' || name], 'advisory_ingest set-up');
+    PERFORM advisory_ingest.lock_names(ARRAY[kind || ' ' || name], 'advisory_ingest set-up');
     -- Taking a table's lock also lets in what others have committed meanwhile.
     EXECUTE format('SELECT FROM advisory_ingest.%I LIMIT 0', kind || '_registry');
     SELECT oid INTO seen FROM pg_class

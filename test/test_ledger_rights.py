@@ -1,0 +1,43 @@
+"""A role that may create streams of its own gains nothing over others."""
+
+import pytest
+from psycopg import errors
+
+BODY = "LANGUAGE plpgsql AS $$BEGIN RAISE 'ran as %', current_user; END$$"
+
+
+@pytest.fixture
+def team(db, conn):
+    conn.execute("CREATE ROLE team LOGIN; GRANT CREATE ON SCHEMA advisory_ingest, public TO team")
+    return db.connect(user="team")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"CREATE FUNCTION advisory_ingest.storage_name(text, text, name) RETURNS text {BODY}",
+        f"CREATE FUNCTION advisory_ingest.of_a_later_version() RETURNS text {BODY}",
+        f"CREATE PROCEDURE advisory_ingest.prune(int = 0) {BODY}",
+        "CREATE AGGREGATE advisory_ingest.owns(oid) (sfunc = oidlarger, stype = oid)",
+        f"CREATE FUNCTION owns(oid) RETURNS boolean {BODY};"
+        " ALTER ROUTINE owns(oid) SET SCHEMA advisory_ingest",
+        "CREATE DOMAIN advisory_ingest.owns AS oid",
+        "CREATE DOMAIN advisory_ingest.d AS oid; ALTER TYPE advisory_ingest.d RENAME TO owns",
+        "CREATE TYPE r AS RANGE (subtype = text, multirange_type_name = advisory_ingest.owns)",
+    ],
+)
+def test_nothing_can_stand_in_for_a_function_of_the_extension(team, statement):
+    with pytest.raises(errors.InsufficientPrivilege, match="advisory_ingest"):
+        team.execute(statement)
+
+
+def test_a_role_still_creates_its_own_functions_and_streams_of_arrays(team):
+    team.execute(f"CREATE FUNCTION owns(oid) RETURNS boolean {BODY}")
+    team.execute("SELECT advisory_ingest.create_stream('s', key_type => 'int[]')")
+    assert team.value("SELECT claim_once('{1,2}', 's')")
+
+
+def test_set_up_calls_nothing_in_the_schema_of_the_everyday_functions(conn, team):
+    team.execute(f"CREATE FUNCTION public.lock_keys(text[], text) RETURNS void {BODY}")
+    conn.execute("SELECT advisory_ingest.create_stream('s')")
+    assert conn.value("SELECT claim_once('k', 's')")
