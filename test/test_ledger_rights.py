@@ -41,3 +41,21 @@ def test_set_up_calls_nothing_in_the_schema_of_the_everyday_functions(conn, team
     team.execute(f"CREATE FUNCTION public.lock_keys(text[], text) RETURNS void {BODY}")
     conn.execute("SELECT advisory_ingest.create_stream('s')")
     assert conn.value("SELECT claim_once('k', 's')")
+
+
+def test_a_dropped_stream_takes_no_table_of_another_role_with_it(conn, team):
+    conn.execute("CREATE TABLE advisory_ingest.s_rejects ()")
+    team.execute("CREATE TABLE t (k int); SELECT advisory_ingest.create_stream('s', 't', '{k}')")
+    team.execute("DROP TABLE t")
+    assert conn.rows("TABLE advisory_ingest.s_rejects") == []
+
+
+def test_the_registry_takes_no_name_that_the_server_would_cut_short(team):
+    name = "n" * 63
+    team.execute(f"CREATE TABLE advisory_ingest.stream_{name} ()")
+    with pytest.raises(errors.CheckViolation):
+        team.execute(
+            "INSERT INTO advisory_ingest.new_stream_registry (name, on_mismatch, on_error)"
+            " VALUES (%s, 'ignore', 'error')",
+            [name],
+        )

@@ -1,7 +1,7 @@
 -- The streams' settings, and the default stream.
 
 CREATE TABLE advisory_ingest.stream_registry (
-    name        text COLLATE "C" PRIMARY KEY,
+    name        text COLLATE "C" PRIMARY KEY CHECK (octet_length(name) <= 40),
     target      regclass,
     key         text[],
     payload     text,

@@ -194,10 +194,14 @@ COMMENT ON FUNCTION advisory_ingest.alter_stream IS 'Changes the settings that a
 CREATE FUNCTION advisory_ingest.drop_stream_storage(name text) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    rejects CONSTANT regclass := to_regclass(format('advisory_ingest.%I', name || '_rejects'));
+    -- Another role's table can have that name, and an event trigger calls this as a superuser.
+    rejects CONSTANT regclass := (
+        SELECT r.oid FROM pg_class r JOIN pg_class log USING (relowner)
+        WHERE r.oid = to_regclass(format('advisory_ingest.%I', name || '_rejects'))
+          AND log.oid = advisory_ingest.storage('stream', name, 'log'));
 BEGIN
     PERFORM advisory_ingest.drop_ledger('stream', name);
-    IF advisory_ingest.owns(rejects) THEN
+    IF rejects IS NOT NULL THEN
         EXECUTE format('DROP TABLE %s', rejects);
     END IF;
 END
