@@ -59,3 +59,18 @@ def test_the_registry_takes_no_name_that_the_server_would_cut_short(team):
             " VALUES (%s, 'ignore', 'error')",
             [name],
         )
+
+
+def test_a_caller_does_not_choose_what_the_owner_s_triggers_call(conn, team):
+    conn.execute(
+        "SELECT advisory_ingest.alter_stream('default', on_error => 'reject');"
+        "SELECT advisory_ingest.grant_stream('default', 'team');"
+        "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql"
+        " AS $$BEGIN NEW.key := lower(NEW.key); RETURN NEW; END$$;"
+        "CREATE TRIGGER tidy BEFORE INSERT ON advisory_ingest.default_rejects"
+        " FOR EACH ROW EXECUTE FUNCTION tidy()"
+    )
+    team.execute(f"CREATE FUNCTION lower(text) RETURNS text {BODY}")
+    team.execute("SET search_path = public, pg_catalog")
+    assert team.value("SELECT ingest_once('K', '{')") is None
+    assert conn.column("SELECT key FROM advisory_ingest.default_rejects") == ["k"]
