@@ -74,3 +74,17 @@ def test_a_caller_does_not_choose_what_the_owner_s_triggers_call(conn, team):
     team.execute("SET search_path = public, pg_catalog")
     assert team.value("SELECT ingest_once('K', '{')") is None
     assert conn.column("SELECT key FROM advisory_ingest.default_rejects") == ["k"]
+
+
+@pytest.mark.parametrize(
+    "hardening",
+    [
+        "ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;"
+        " DROP EXTENSION advisory_ingest; CREATE EXTENSION advisory_ingest",
+        "REVOKE ALL ON SCHEMA advisory_ingest FROM PUBLIC, team",
+    ],
+)
+def test_a_role_without_rights_in_the_extension_still_alters_its_tables(conn, team, hardening):
+    conn.execute(hardening)
+    team.execute("CREATE TABLE t (k int); ALTER TABLE t ALTER k TYPE bigint")
+    team.execute("ALTER TABLE t RENAME k TO id; CREATE DOMAIN d AS int; DROP TABLE t")

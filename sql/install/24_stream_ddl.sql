@@ -54,6 +54,14 @@ CREATE FUNCTION advisory_ingest.follow_key_types() RETURNS event_trigger
 DECLARE
     change record;
 BEGIN
+    -- A role that is shut out of the extension must still be able to alter its tables. If it changes
+    -- a stream's key, that stream's calls say so.
+    IF NOT has_schema_privilege('advisory_ingest', 'USAGE') THEN
+        RETURN;
+    ELSIF NOT has_function_privilege('advisory_ingest.streams_of_altered_tables()', 'EXECUTE') THEN
+        RETURN;
+    END IF;
+
     FOR change IN
         SELECT s.name, a.attrelid::regclass AS log, a.attname, k.type, k.typmod, k."collation",
                t.typarray = 0 OR logged.type <> element.oid AS involves_array
