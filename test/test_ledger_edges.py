@@ -54,3 +54,22 @@ def test_a_removal_that_is_undone_keeps_its_keys_through_a_rebuild(conn):
         conn.execute(f"DELETE FROM {LOG}")
         assert claim(conn, "k")
     assert not claim(conn, "k")
+
+
+def test_an_open_transaction_hears_of_a_longer_memory(db, conn):
+    create(conn, "remember => '1 h'")
+    writer = db.connect(autocommit=False)
+    claim(writer, "first")
+    remember_for_ever(conn)
+    log_key(conn, "old", "2 h")
+    assert not claim(writer, "old")
+
+
+def test_prune_goes_by_the_latest_setting_whatever_its_snapshot(db, conn):
+    create(conn, "remember => '1 h'")
+    pruner = db.connect()
+    pruner.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    remember_for_ever(conn)
+    log_key(conn, "old", "2 h")
+    pruner.execute("CALL advisory_ingest.prune(); COMMIT")
+    assert not claim(conn, "old")

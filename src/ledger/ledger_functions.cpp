@@ -29,27 +29,27 @@ std::optional<BlockNumber> prune_step(Oid log_id, Retention retention, BlockNumb
     return block < blocks ? std::optional(block) : std::nullopt;
 }
 
-// The retention of a ledger that the caller owns and that expires keys; needs SPI.
-std::optional<Retention> retention_of(Oid log) {
-    std::array types{REGCLASSOID + Oid{0}};
-    std::array values{ObjectIdGetDatum(log)};
-    SPI_execute_with_args("SELECT remember FROM advisory_ingest.expiring_ledgers"
-                          " WHERE log OPERATOR(pg_catalog.=) $1",
-                          1, types.data(), values.data(), nullptr, false, 1);
-    if (SPI_processed == 0)
+// The retention of a ledger that the caller owns and that expires keys. The transaction's own
+// snapshot could show a shorter one, and so remove keys that are to be kept.
+std::optional<Retention> retention_of(Oid log, Statement &read_remember) {
+    const std::array values{ObjectIdGetDatum(log)};
+    if (read_remember.run(values, {.snapshot = GetLatestSnapshot()}) == 0)
         return std::nullopt;
     const std::optional<Datum> remember = result_field(0, 0);
     return Retention::from({remember.value_or(0), !remember});
 }
 
-// The setting is read again for each step, as it can change between commits.
-void prune(Oid log) {
-    for (std::optional<BlockNumber> block = 0; block;) {
-        const std::optional<Retention> retention = retention_of(log);
-        if (!retention)
-            return;
-        run_and_commit([&] { block = prune_step(log, *retention, *block); });
-    }
+// The setting is read again for each step, as it can change between commits. Needs SPI.
+void prune(std::span<const Oid> logs) {
+    Statement &read_remember = *Statement::make(
+        "SELECT remember FROM advisory_ingest.expiring_ledgers WHERE log OPERATOR(pg_catalog.=) $1",
+        {REGCLASSOID});
+    for (const Oid log : logs)
+        for (std::optional<BlockNumber> block = 0; block;)
+            run_and_commit([&] {
+                const std::optional<Retention> retention = retention_of(log, read_remember);
+                block = retention ? prune_step(log, *retention, *block) : std::nullopt;
+            });
 }
 
 bool is_damage(int sqlstate) {
@@ -104,8 +104,7 @@ SQL_FUNCTION(ledger_prune_all) {
         Vector<Oid> logs;
         for (uint64 row = 0; row < SPI_processed; row++)
             logs.push_back(DatumGetObjectId(result_field(row, 0).value_or(0)));
-        for (const Oid log : logs)
-            prune(log);
+        prune(logs);
     });
     PG_RETURN_VOID();
 }
@@ -113,7 +112,7 @@ SQL_FUNCTION(ledger_prune_all) {
 SQL_FUNCTION(ledger_prune_one) {
     PreventCommandIfReadOnly("prune_ledger()");
     SPI_connect();
-    prune(PG_GETARG_OID(0));
+    prune(std::array{PG_GETARG_OID(0)});
     SPI_finish();
     PG_RETURN_VOID();
 }

@@ -10,6 +10,8 @@ void Dependencies::add(Oid relation, LOCKMODE mode) {
 }
 
 bool Dependencies::lock_and_check() const {
+    // Locks that are held already would let in no news, and settings change under no lock at all.
+    AcceptInvalidationMessages();
     for (const Dependency &dependency : relations_)
         if (dependency.mode != NoLock && !stale_)
             LockRelationOid(dependency.relation, dependency.mode);
