@@ -73,3 +73,17 @@ def test_prune_goes_by_the_latest_setting_whatever_its_snapshot(db, conn):
     log_key(conn, "old", "2 h")
     pruner.execute("CALL advisory_ingest.prune(); COMMIT")
     assert not claim(conn, "old")
+
+
+@pytest.mark.parametrize("old", ["NULL", "'before', '{k}'"])
+def test_a_first_call_that_waits_while_its_stream_is_replaced_uses_the_new_one(db, conn, old):
+    conn.execute("CREATE TABLE before (k int); CREATE TABLE after (k int)")
+    create(conn, old)
+    admin, writer = db.connect(autocommit=False), db.connect()
+    admin.execute("SELECT advisory_ingest.drop_stream('s')")
+    answer = in_thread(writer.value, "SELECT ingest_once(1, NULL, 's')")
+    wait_until_blocked(conn, writer)
+    create(admin, "'after', '{k}'")
+    admin.commit()
+    assert answer.result()
+    assert (conn.column("TABLE before"), conn.column("TABLE after")) == ([], [1])

@@ -33,15 +33,25 @@ Oid target_of(const RegistryRow &settings) {
     return settings["target"].isnull ? InvalidOid : DatumGetObjectId(settings["target"].value);
 }
 
+Oid lock_log(const char *name) {
+    const Oid log = find_storage(kind, name, "log", RowExclusiveLock);
+    if (!OidIsValid(log))
+        raise_unknown(kind, name);
+    return log;
+}
+
 // The target is locked before the log, as it is by DDL that a stream follows. Such DDL changes the
-// settings too, so they count only once they have been read under that lock.
-RegistryRow read_settings_and_lock_target(const char *name, Dependencies &dependencies) {
-    for (Oid locked = InvalidOid;;) {
+// settings too, and the whole stream can be replaced during a wait for its log, so they count only
+// once they have been read under both locks.
+RegistryRow read_settings_under_locks(const char *name, Dependencies &dependencies) {
+    for (std::optional<Oid> locked;;) {
         const RegistryRow settings = RegistryRow::read(kind, name, dependencies);
         const Oid target = target_of(settings);
-        if (target == locked || !OidIsValid(target))
+        if (target == locked)
             return settings;
-        dependencies.add(target, RowExclusiveLock);
+        if (OidIsValid(target))
+            dependencies.add(target, RowExclusiveLock);
+        lock_log(name);
         locked = target;
     }
 }
@@ -81,11 +91,8 @@ KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const
 }
 
 Stream *load(const char *name, Dependencies &dependencies) {
-    const RegistryRow settings = read_settings_and_lock_target(name, dependencies);
-    const Oid log = find_storage(kind, name, "log", RowExclusiveLock);
-    if (!OidIsValid(log))
-        raise_unknown(kind, name);
-
+    const RegistryRow settings = read_settings_under_locks(name, dependencies);
+    const Oid log = lock_log(name);
     const LedgerStorage storage = LedgerStorage::load(log, dependencies);
     Target *target = load_target(name, settings);
     const bool rejects = is_set_to(settings, "on_error", "reject");
