@@ -87,3 +87,15 @@ def test_a_first_call_that_waits_while_its_stream_is_replaced_uses_the_new_one(d
     admin.commit()
     assert answer.result()
     assert (conn.column("TABLE before"), conn.column("TABLE after")) == ([], [1])
+
+
+def test_a_stream_is_made_again_on_its_target_beside_a_writer(db, conn):
+    conn.execute("CREATE TABLE t (k int)")
+    create(conn, "'t', '{k}'")
+    admin, writer = db.connect(autocommit=False), db.connect()
+    admin.execute("SELECT advisory_ingest.drop_stream('s')")
+    answer = in_thread(writer.value, "SELECT ingest_once(1, NULL, 's')")
+    wait_until_blocked(conn, writer)
+    create(admin, "'t', '{k}'")
+    admin.commit()
+    assert answer.result()

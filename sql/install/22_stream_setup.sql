@@ -211,8 +211,16 @@ COMMENT ON FUNCTION advisory_ingest.drop_stream_storage IS
 
 CREATE FUNCTION advisory_ingest.drop_stream(name text, if_exists boolean DEFAULT false)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target regclass;
 BEGIN
     IF advisory_ingest.should_drop('stream', name, if_exists) THEN
+        -- Calls lock the target before the log. One that waited for the log would deadlock with
+        -- whatever this transaction goes on to do with the target.
+        SELECT s.target INTO target FROM advisory_ingest.stream_registry s WHERE s.name = drop_stream.name;
+        IF advisory_ingest.owns(target) THEN
+            EXECUTE format('LOCK TABLE ONLY %s IN SHARE MODE', target);
+        END IF;
         PERFORM advisory_ingest.drop_stream_storage(name);
     END IF;
 END
