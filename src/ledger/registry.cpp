@@ -11,10 +11,10 @@ RegistryRow RegistryRow::read(const char *kind, const char *name, Dependencies &
 
     ScanKeyData by_name;
     ScanKeyInit(&by_name, 1, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(name));
-    List *indexes = RelationGetIndexList(registry);
-    SysScanDesc scan =
-        systable_beginscan(registry, indexes != NIL ? linitial_oid(indexes) : InvalidOid,
-                           indexes != NIL, nullptr, 1, &by_name);
+    // Finds the valid primary key among any copies that REINDEX CONCURRENTLY has left.
+    list_free(RelationGetIndexList(registry));
+    SysScanDesc scan = systable_beginscan(registry, registry->rd_pkindex,
+                                          OidIsValid(registry->rd_pkindex), nullptr, 1, &by_name);
     RegistryRow result;
     if (HeapTuple row = systable_getnext(scan)) {
         result.description_ = CreateTupleDescCopy(RelationGetDescr(registry));
