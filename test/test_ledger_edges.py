@@ -112,3 +112,12 @@ def test_settings_are_found_beside_what_a_cancelled_reindex_left(db, conn):
     conn.execute("RESET lock_timeout")
     conn.execute(reindex)
     assert claim(conn, "k")
+
+
+def test_keys_that_are_loaded_while_the_hashing_differs_are_known_afterwards(conn):
+    create(conn)
+    claim(conn, "first")
+    conn.execute(f'ALTER TABLE {LOG} ALTER key_1 TYPE text[] COLLATE "C"')
+    log_key(conn, "loaded", "0")
+    conn.execute(f'ALTER TABLE {LOG} ALTER key_1 TYPE text[] COLLATE "default"')
+    assert not claim(conn, "loaded")

@@ -72,6 +72,11 @@ bool hear_of_insert(Relation, Datum *, bool *, ItemPointer row, Relation log, In
         sort_by_hash<Entry>(entries);
         if (index.is_started_from(storage.source))
             index.add(entries);
+        else // The source that it was built from could come back, and it would lack these keys.
+            index.pages().change_meta([&](MetaPage &meta) {
+                if (meta.source != storage.source)
+                    meta.state = IndexState::empty;
+            });
     });
     MemoryContextDelete(scratch);
     index_close(pages_index, NoLock);
