@@ -121,3 +121,16 @@ def test_keys_that_are_loaded_while_the_hashing_differs_are_known_afterwards(con
     log_key(conn, "loaded", "0")
     conn.execute(f'ALTER TABLE {LOG} ALTER key_1 TYPE text[] COLLATE "default"')
     assert not claim(conn, "loaded")
+
+
+@pytest.mark.parametrize("change", ["DROP TYPE color CASCADE", f"ALTER TABLE {LOG} ADD more json[]"])
+def test_a_log_in_disorder_stops_neither_vacuum_nor_the_view(conn, change):
+    conn.execute("CREATE TYPE color AS ENUM ('red')")
+    create(conn, "key_type => 'color'")
+    with conn.transaction(force_rollback=True):
+        claim(conn, "red")
+    conn.execute(change)
+    conn.execute(f"VACUUM (INDEX_CLEANUP ON) {LOG}")
+    assert conn.value("SELECT state FROM advisory_ingest.streams WHERE name = 's'") == "unusable"
+    with pytest.raises(errors.ObjectNotInPrerequisiteState):
+        claim(conn, "red")

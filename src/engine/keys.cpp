@@ -73,6 +73,15 @@ std::span<const TypePart> parts_of(const KeyColumn &column) {
 } // namespace
 
 KeyColumn KeyColumn::of(Oid type, Oid collation) {
+    if (const std::optional<KeyColumn> column = try_of(type, collation))
+        return *column;
+    ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+            errmsg("type %s cannot be used in a key", format_type_be(type)),
+            errdetail("A key's type needs an equality operator and a hash function."));
+    pg_unreachable();
+}
+
+std::optional<KeyColumn> KeyColumn::try_of(Oid type, Oid collation) {
     const TypeCacheEntry &entry = *lookup_type_cache(
         getBaseType(type), TYPECACHE_EQ_OPR | TYPECACHE_BTREE_OPFAMILY | TYPECACHE_HASH_PROC |
                                TYPECACHE_HASH_EXTENDED_PROC);
@@ -87,9 +96,7 @@ KeyColumn KeyColumn::of(Oid type, Oid collation) {
         return column;
 
     if (!OidIsValid(entry.eq_opr) || !OidIsValid(entry.hash_proc))
-        ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
-                errmsg("type %s cannot be used in a key", format_type_be(type)),
-                errdetail("A key's type needs an equality operator and a hash function."));
+        return std::nullopt;
     column.equal_function = look_up_function(get_opcode(entry.eq_opr));
     column.hash_takes_seed = OidIsValid(entry.hash_extended_proc);
     column.hash_function =

@@ -26,6 +26,7 @@ struct KeyColumn {
 
     // With the type's default equality. Raises if it has none, or no hash to go with it.
     static KeyColumn of(Oid type, Oid collation);
+    static std::optional<KeyColumn> try_of(Oid type, Oid collation);
 
     // The bytes that make up a value, without any length header. They may lie in value itself.
     std::string_view bytes(const Datum &value) const {

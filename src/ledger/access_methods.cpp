@@ -88,10 +88,11 @@ IndexBulkDeleteResult *hear_of_vacuum(IndexVacuumInfo *info, IndexBulkDeleteResu
                                       IndexBulkDeleteCallback is_dead, void *dead_rows) {
     Relation log = table_open(info->index->rd_index->indrelid, NoLock);
     const std::optional<LedgerPages> pages = LedgerPages::of(log);
-    if (pages && pages->belong_to(log)) {
+    const std::optional<KeyShape> shape = try_shape_of_log(log);
+    if (shape && pages && pages->belong_to(log)) {
         Relation pages_index = index_open(pages->index, NoLock);
         const HashIndex index(pages_index);
-        const bool is_started = index.is_started_from(index_source(log, shape_of_log(log)));
+        const bool is_started = index.is_started_from(index_source(log, *shape));
         for (Hash next = 0; is_started && next < Hash{1} << hash_bits;) {
             compat::vacuum_delay();
             const Group group = index.lock_group(next, exclusive);

@@ -16,28 +16,37 @@ constexpr std::array<Oid, first_key_column - 1> fixed_column_types{TIMESTAMPTZOI
 
 } // namespace
 
-KeyShape shape_of_log(Relation log) {
+std::optional<KeyShape> try_shape_of_log(Relation log) {
     TupleDesc description = RelationGetDescr(log);
+    if (log->rd_tableam != GetHeapamTableAmRoutine() || description->natts < first_key_column ||
+        description->natts >= first_key_column + INDEX_MAX_KEYS)
+        return std::nullopt;
     Vector<KeyColumn> columns;
-    bool fits = log->rd_tableam == GetHeapamTableAmRoutine() &&
-                description->natts >= first_key_column &&
-                description->natts < first_key_column + INDEX_MAX_KEYS;
-    for (int i = 0; fits && i < description->natts; i++) {
+    for (int i = 0; i < description->natts; i++) {
         const auto *attribute = TupleDescAttr(description, i);
         if (i + 1 < first_key_column) {
-            fits = attribute->atttypid == fixed_column_types[i];
+            if (attribute->atttypid != fixed_column_types[i])
+                return std::nullopt;
             continue;
         }
         const Oid element = get_element_type(attribute->atttypid);
-        fits = OidIsValid(element);
-        if (fits)
-            columns.push_back(KeyColumn::of(element, attribute->attcollation));
+        const std::optional<KeyColumn> column =
+            OidIsValid(element) ? KeyColumn::try_of(element, attribute->attcollation)
+                                : std::nullopt;
+        if (!column)
+            return std::nullopt;
+        columns.push_back(*column);
     }
-    if (!fits)
-        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                errmsg("table \"%s\" does not have the columns of a key log",
-                       RelationGetRelationName(log)));
-    return {columns};
+    return KeyShape{columns};
+}
+
+KeyShape shape_of_log(Relation log) {
+    if (const std::optional<KeyShape> shape = try_shape_of_log(log))
+        return *shape;
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("table \"%s\" does not have the columns of a key log",
+                   RelationGetRelationName(log)));
+    pg_unreachable();
 }
 
 std::span<const ColumnType> key_types_of_log(Relation log) {

@@ -14,6 +14,7 @@ namespace advisory_ingest {
 
 // Raises unless the table has the columns of a key log.
 KeyShape shape_of_log(Relation log);
+std::optional<KeyShape> try_shape_of_log(Relation log);
 // With their modifiers; for a log that has passed that check.
 std::span<const ColumnType> key_types_of_log(Relation log);
 

@@ -58,7 +58,10 @@ bool is_damage(int sqlstate) {
 
 // One damaged index must not take the view of all ledgers with it.
 const char *state_of(Relation log, Relation pages) {
-    const IndexSource source = index_source(log, shape_of_log(log));
+    const std::optional<KeyShape> shape = try_shape_of_log(log);
+    if (!shape)
+        return "unusable";
+    const IndexSource source = index_source(log, *shape);
     const char *state = nullptr;
     const ErrorData *damage = in_subtransaction(is_damage, [&] {
         const HashIndex index(pages);
