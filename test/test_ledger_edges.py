@@ -134,3 +134,21 @@ def test_a_log_in_disorder_stops_neither_vacuum_nor_the_view(conn, change):
     assert conn.value("SELECT state FROM advisory_ingest.streams WHERE name = 's'") == "unusable"
     with pytest.raises(errors.ObjectNotInPrerequisiteState):
         claim(conn, "red")
+
+
+@pytest.mark.parametrize(
+    ("remember", "known", "expired"),
+    [("1 year", "365 days 23 h", "366 days 1 h"), ("1 month", "30 days 23 h", "31 days 1 h")],
+)
+def test_no_key_expires_before_the_calendar_says_so(conn, remember, known, expired):
+    create(conn, f"remember => '{remember}'")
+    log_key(conn, "known", known)
+    log_key(conn, "expired", expired)
+    assert (claim(conn, "known"), claim(conn, "expired")) == (False, True)
+
+
+def test_a_change_from_thirty_days_to_a_month_revives_nothing(conn):
+    create(conn, "remember => '30 days'")
+    log_key(conn, "expired", "30 days 12 h")
+    conn.execute("SELECT advisory_ingest.alter_stream('s', remember => '1 month')")
+    assert claim(conn, "expired")

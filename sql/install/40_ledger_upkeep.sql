@@ -25,8 +25,9 @@ BEGIN
         RETURN current;
     END IF;
     PERFORM advisory_ingest.check_remember(wanted);
-    -- Or keys that have expired, but are not removed yet, would be known again.
-    IF wanted IS NULL OR wanted > current THEN
+    -- Or keys that have expired, but are not removed yet, would be known again. Months and years last
+    -- longer than the comparison reckons.
+    IF wanted IS NULL OR wanted > current OR date_trunc('month', wanted) <> interval '0' THEN
         PERFORM advisory_ingest.prune_ledger(advisory_ingest.storage(kind, name, 'log'));
     END IF;
     RETURN wanted;

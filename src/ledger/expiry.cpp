@@ -7,7 +7,10 @@ Retention Retention::from(NullableDatum interval) {
     if (interval.isnull)
         return retention;
     const Interval &span = *DatumGetIntervalP(interval.value);
-    const int64 days = int64{span.month} * DAYS_PER_MONTH + span.day;
+    constexpr int64 longest_year = 366;
+    constexpr int64 longest_month = 31;
+    const int64 days = span.month / MONTHS_PER_YEAR * longest_year +
+                       span.month % MONTHS_PER_YEAR * longest_month + span.day;
     int64 microseconds = 0;
     if (!pg_mul_s64_overflow(days, USECS_PER_DAY, &microseconds) &&
         !pg_add_s64_overflow(microseconds, span.time, &microseconds))

@@ -9,7 +9,8 @@ namespace advisory_ingest {
 // How long a key stays known.
 class Retention {
 public:
-    // A day is 24 hours and a month 30 days, whatever the session's time zone. Null is for ever.
+    // A day is 24 hours, whatever the session's time zone. A month is 31 days and a year 366, so
+    // that neither ends before the calendar's. Null is for ever.
     static Retention from(NullableDatum interval);
 
     bool is_forever() const { return !microseconds_; }
