@@ -152,3 +152,12 @@ def test_a_change_from_thirty_days_to_a_month_revives_nothing(conn):
     log_key(conn, "expired", "30 days 12 h")
     conn.execute("SELECT advisory_ingest.alter_stream('s', remember => '1 month')")
     assert claim(conn, "expired")
+
+
+def test_a_connection_lets_go_of_dropped_streams(conn):
+    for number in range(20):
+        conn.execute("SELECT advisory_ingest.create_stream(%s)", [f"s{number}"])
+        conn.execute("SELECT claim_once('k', %s)", [f"s{number}"])
+        conn.execute("SELECT advisory_ingest.drop_stream(%s)", [f"s{number}"])
+    kept = "SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'advisory_ingest object'"
+    assert conn.value(kept) <= 1

@@ -38,14 +38,17 @@ struct Slot {
 };
 
 HTAB *slots = nullptr;
+bool has_stale_slots = false;
 
 // Only marks: an invalidation can arrive while the object is in use.
 void invalidate(Oid relation) {
     HASH_SEQ_STATUS scan;
     hash_seq_init(&scan, slots);
     while (auto *slot = static_cast<Slot *>(hash_seq_search(&scan)))
-        if (slot->dependencies != nullptr)
+        if (slot->dependencies != nullptr) {
             slot->dependencies->invalidate(relation);
+            has_stale_slots |= slot->dependencies->is_stale();
+        }
 }
 
 void create_slots() {
@@ -64,8 +67,22 @@ void retire(Slot &slot) {
     slot = {slot.key, nullptr, nullptr, nullptr};
 }
 
+// Nobody may ever ask again for what was dropped.
+void remove_stale_slots() {
+    if (!std::exchange(has_stale_slots, false))
+        return;
+    HASH_SEQ_STATUS scan;
+    hash_seq_init(&scan, slots);
+    while (auto *slot = static_cast<Slot *>(hash_seq_search(&scan)))
+        if (slot->object != nullptr && slot->dependencies->is_stale()) {
+            retire(*slot);
+            hash_search(slots, &slot->key, HASH_REMOVE, nullptr);
+        }
+}
+
 void rebuild(Slot &slot, detail::BuildFunction build, void *builder) {
     retire(slot);
+    remove_stale_slots();
     slot.context =
         AllocSetContextCreate(CacheMemoryContext, "advisory_ingest object", ALLOCSET_SMALL_SIZES);
     PG_TRY();
