@@ -161,3 +161,30 @@ def test_a_connection_lets_go_of_dropped_streams(conn):
         conn.execute("SELECT advisory_ingest.drop_stream(%s)", [f"s{number}"])
     kept = "SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'advisory_ingest object'"
     assert conn.value(kept) <= 1
+
+
+def test_a_conflict_under_another_collation_is_an_error_and_uses_up_no_key(conn):
+    conn.execute(
+        "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+        "CREATE TABLE t (k text PRIMARY KEY);"
+        "CREATE UNIQUE INDEX ON t (k COLLATE blind)"
+    )
+    create(conn, "'t', '{k}'")
+    assert conn.value("SELECT ingest_once('bob', NULL, 's')")
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute("SELECT ingest_once('Bob', NULL, 's')")
+    assert claim(conn, "Bob")
+
+
+@pytest.mark.parametrize(
+    ("index", "answer"),
+    [
+        ("ALTER TABLE t ADD UNIQUE (k), ADD UNIQUE (k) DEFERRABLE", True),
+        ("""CREATE UNIQUE INDEX ON t (k COLLATE "C"); INSERT INTO t VALUES ('k')""", False),
+    ],
+)
+def test_unusual_unique_indexes_on_the_key_block_no_event(conn, index, answer):
+    conn.execute("CREATE TABLE t (k text)")
+    create(conn, "'t', '{k}'")
+    conn.execute(index)
+    assert conn.value("SELECT ingest_once('k', NULL, 's')") == answer

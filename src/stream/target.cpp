@@ -6,6 +6,18 @@ namespace advisory_ingest {
 
 namespace {
 
+bool have_same_equality(Oid left, Oid right) {
+    return left == right ||
+           (OidIsValid(left) && OidIsValid(right) && get_collation_isdeterministic(left) &&
+            get_collation_isdeterministic(right));
+}
+
+// ON CONFLICT (columns) uses every such index on those columns.
+bool can_be_inferred(Relation index) {
+    return index->rd_index->indisunique && index->rd_index->indisvalid &&
+           RelationGetIndexPredicate(index) == NIL && RelationGetIndexExpressions(index) == NIL;
+}
+
 // A conflict in such an index means that the table holds the key. Any other violation must stay an
 // error, or the event would be lost with its key used up.
 bool can_arbitrate(Relation index, std::span<const TargetColumn> key) {
@@ -14,24 +26,33 @@ bool can_arbitrate(Relation index, std::span<const TargetColumn> key) {
     const auto holds = [&](const TargetColumn &column) {
         const auto place = std::ranges::find(columns, column.number);
         return place != columns.end() &&
-               index->rd_indcollation[place - columns.begin()] == column.collation;
+               have_same_equality(index->rd_indcollation[place - columns.begin()],
+                                  column.collation);
     };
-    return form.indisunique && form.indimmediate && form.indisvalid && !form.indisexclusion &&
-           RelationGetIndexPredicate(index) == NIL && RelationGetIndexExpressions(index) == NIL &&
-           std::ranges::all_of(key, holds);
+    return form.indimmediate && !form.indisexclusion && std::ranges::all_of(key, holds);
 }
 
 // The narrowest, as it catches the most.
 std::span<AttrNumber> find_arbiter(Relation table, std::span<const TargetColumn> key) {
-    std::span<AttrNumber> best;
+    Vector<std::span<AttrNumber>> fit;
+    Vector<std::span<AttrNumber>> unfit;
     List *indexes = RelationGetIndexList(table);
     for (int i = 0; i < list_length(indexes); i++) {
         Relation index = index_open(list_nth_oid(indexes, i), AccessShareLock);
         const std::span<const AttrNumber> columns(index->rd_index->indkey.values,
                                                   index->rd_index->indnkeyatts);
-        if (can_arbitrate(index, key) && (best.empty() || columns.size() < best.size()))
-            best = copy_of(columns);
+        if (can_be_inferred(index))
+            (can_arbitrate(index, key) ? fit : unfit).push_back(copy_of(columns));
         index_close(index, AccessShareLock);
+    }
+
+    std::span<AttrNumber> best;
+    for (const std::span<AttrNumber> columns : fit) {
+        const auto is_twin = [&](std::span<AttrNumber> other) {
+            return std::ranges::is_permutation(columns, other);
+        };
+        if (std::ranges::none_of(unfit, is_twin) && (best.empty() || columns.size() < best.size()))
+            best = columns;
     }
     return best;
 }
