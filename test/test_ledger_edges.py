@@ -188,3 +188,10 @@ def test_unusual_unique_indexes_on_the_key_block_no_event(conn, index, answer):
     create(conn, "'t', '{k}'")
     conn.execute(index)
     assert conn.value("SELECT ingest_once('k', NULL, 's')") == answer
+
+
+def test_a_used_up_sequence_is_no_fault_of_the_events(conn):
+    conn.execute("CREATE TABLE t (id smallserial, k int); SELECT setval('t_id_seq', 32767)")
+    create(conn, "'t', '{k}', on_error => 'reject'")
+    with pytest.raises(errors.SequenceGeneratorLimitExceeded):
+        conn.execute("SELECT ingest_once(1, NULL, 's')")

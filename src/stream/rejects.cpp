@@ -5,6 +5,8 @@
 namespace advisory_ingest {
 
 bool is_fault_of_row(int sqlstate) {
+    if (sqlstate == ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED)
+        return false;
     const int category = ERRCODE_TO_CATEGORY(sqlstate);
     return category == ERRCODE_DATA_EXCEPTION ||
            category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
