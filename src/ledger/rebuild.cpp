@@ -11,9 +11,9 @@ template <typename Wanted, typename Consume>
 void scan_in_chunks(const LedgerStorage &storage, Relation log, uint64 seed, BlockNumber block,
                     Wanted wanted, Consume consume) {
     // The sort needs as much again; a block can add up to one entry for each of its bytes.
-    const size_t max_chunk =
-        std::min<size_t>(maintenance_work_mem * size_t{1024}, MaxAllocSize) / (2 * sizeof(Entry)) -
-        BLCKSZ;
+    constexpr size_t min_memory = size_t{1024} * 1024;
+    const size_t memory = std::clamp(maintenance_work_mem * size_t{1024}, min_memory, MaxAllocSize);
+    const size_t max_chunk = memory / (2 * sizeof(Entry)) - BLCKSZ;
     const BlockNumber end = RelationGetNumberOfBlocks(log);
     MemoryContext chunk_context = create_scratch_context();
     MemoryContext block_context = create_scratch_context();
