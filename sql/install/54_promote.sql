@@ -109,6 +109,12 @@ BEGIN
                 HINT = 'Call advisory_ingest.remove_duplicates() first.';
         END LOOP;
     END IF;
+    IF EXISTS (SELECT FROM pg_index own JOIN pg_index other USING (indrelid)
+               WHERE own.indexrelid = index AND other.indisunique AND NOT other.indisprimary
+                 AND other.indkey <> own.indkey) THEN
+        RAISE WARNING 'the table has another unique index' USING
+            HINT = format('Before the last statement, make get-or-create calls name index %s.', index);
+    END IF;
     RETURN NEXT format('SELECT advisory_ingest.finish_promotion(%L::regclass)', index);
 END
 $$;

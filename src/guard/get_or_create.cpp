@@ -118,6 +118,7 @@ private:
         rows_in_flight::add(announcement);
         const std::optional<NullableDatum> result = target_->writer().insert(wanted, returning_);
         rows_in_flight::take_previous(announcement);
+        announcement.unlock();
         return result;
     }
 

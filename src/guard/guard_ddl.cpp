@@ -134,7 +134,7 @@ void require_unique_rows(const KeyedTable &table, const Definition &guard, Oid i
     while (table_scan_getnextslot(scan, ForwardScanDirection, row))
         in_scratch(scratch, [&] {
             if (const IndexKey key = keys.key_of(row); !key.empty())
-                table.require_unique(key);
+                table.require_unique(key, ChangingRow::await);
         });
     table_endscan(scan);
     PopActiveSnapshot();

@@ -131,11 +131,13 @@ void KeyedTable::Scan::end() const {
 // a page or in a partition that we have read, and the version that we go on to find be dead. That
 // version is always found, since our snapshot keeps it from being pruned. If it died before the
 // scan began, then its successor was there for the scan to see. If not, we scan again.
-TransactionId KeyedTable::count(IndexKey key, int enough, Census &census) const {
+TransactionId KeyedTable::count(IndexKey key, int enough, ChangingRow changing,
+                                Census &census) const {
     for (Snapshot before_scan = GetActiveSnapshot();; before_scan = GetLatestSnapshot()) {
         CHECK_FOR_INTERRUPTS();
         census = {};
-        TransactionId undecided = InvalidTransactionId;
+        TransactionId inserter = InvalidTransactionId;
+        TransactionId changer = InvalidTransactionId;
         bool may_have_missed = false;
 
         PushActiveSnapshot(before_scan);
@@ -146,9 +148,9 @@ TransactionId KeyedTable::count(IndexKey key, int enough, Census &census) const 
             if (!table_tuple_satisfies_snapshot(table, row, &dirty))
                 may_have_missed = may_have_missed || died_since(GetActiveSnapshot(), version);
             else if (TransactionIdIsValid(dirty.xmin))
-                undecided = dirty.xmin;
-            else if (TransactionIdIsValid(dirty.xmax))
-                undecided = dirty.xmax;
+                inserter = dirty.xmin;
+            else if (TransactionIdIsValid(dirty.xmax) && changing == ChangingRow::await)
+                changer = dirty.xmax;
             else
                 census = {census.holders + 1, HeapTupleHeaderGetXmin(version)};
             return census.holders < enough;
@@ -157,23 +159,27 @@ TransactionId KeyedTable::count(IndexKey key, int enough, Census &census) const 
 
         if (census.holders == enough)
             return InvalidTransactionId;
-        if (TransactionIdIsValid(undecided) || !may_have_missed)
-            return undecided;
+        // An inserter comes last: its row may be a duplicate whose verdict is waiting for ours.
+        if (TransactionIdIsValid(changer))
+            return changer;
+        if (!may_have_missed)
+            return inserter;
     }
 }
 
-Census KeyedTable::lock_and_count(const LockId &lock, IndexKey key, int enough) const {
+Census KeyedTable::lock_and_count(const LockId &lock, IndexKey key, int enough,
+                                  ChangingRow changing) const {
     Census census{};
     on_behalf_of(subject_, [&] {
-        lock_and_probe(subject_, {&lock, 1}, [&] { return count(key, enough, census); });
+        lock_and_probe(subject_, {&lock, 1}, [&] { return count(key, enough, changing, census); });
     });
     return census;
 }
 
 // The lock orders this probe after any writer who has missed the row and is yet to store its own.
-void KeyedTable::require_unique(IndexKey key) const {
+void KeyedTable::require_unique(IndexKey key, ChangingRow changing) const {
     const LockId lock = lock_for(key);
-    const Census census = lock_and_count(lock, key, 2);
+    const Census census = lock_and_count(lock, key, 2, changing);
     locks::release(lock);
     if (census.holders > 1)
         raise_duplicate(key);

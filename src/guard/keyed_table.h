@@ -19,6 +19,9 @@ struct Census {
     TransactionId holder_writer; // who wrote one of them
 };
 
+// What to make of a committed row that an open transaction is updating or deleting.
+enum class ChangingRow { await, count };
+
 // Lives in a cached object, to whose dependencies it adds every table and index.
 class KeyedTable {
 public:
@@ -34,10 +37,11 @@ public:
     // Takes the key's lock and counts its holders, whatever the caller's snapshot and rights.
     // Unless there are enough, it waits for every transaction that could change the count.
     // The caller has the table locked against ATTACH PARTITION, and releases the lock.
-    Census lock_and_count(const LockId &lock, IndexKey key, int enough) const;
+    Census lock_and_count(const LockId &lock, IndexKey key, int enough,
+                          ChangingRow changing = ChangingRow::await) const;
 
     // Raises if more than one row holds the key of a row that is already stored.
-    void require_unique(IndexKey key) const;
+    void require_unique(IndexKey key, ChangingRow changing) const;
     [[noreturn]] void raise_duplicate(IndexKey key) const;
 
     // If true, no row has the key and no snapshot shows one with it. False proves nothing.
@@ -80,7 +84,7 @@ private:
 
     static bool may_hold(Leaf &leaf, IndexKey key);
     void add_leaves(Oid table, Oid index);
-    TransactionId count(IndexKey key, int enough, Census &census) const;
+    TransactionId count(IndexKey key, int enough, ChangingRow changing, Census &census) const;
 
     Dependencies *dependencies_;
     Subject subject_;

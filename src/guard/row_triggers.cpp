@@ -66,8 +66,10 @@ Site *build_site(Dependencies &dependencies, const TriggerData &event) {
     site->index = index;
     site->keys = create<KeyMaker>(KeyExpressions::of(index_relation, table, event.tg_relation),
                                   guard.nulls_distinct);
-    // A row that moves in from outside the guard's reach would look like an insert, and be lost.
-    site->skips = guard.on_duplicate == OnDuplicate::skip && !table->rd_rel->relispartition;
+    // A move would look like an insert, and the row be lost, if it came from outside the guard's
+    // reach or through logical replication.
+    site->skips = guard.on_duplicate == OnDuplicate::skip && !table->rd_rel->relispartition &&
+                  !IsLogicalWorker();
     site->insert_is_final = !is_followed_by_others(event, TRIGGER_TYPE_INSERT);
     site->update_is_final = !is_followed_by_others(event, TRIGGER_TYPE_UPDATE);
     index_close(index_relation, NoLock);
@@ -143,6 +145,30 @@ Change kind_of_insert(const KeyedTable &table, std::optional<RowInFlight> previo
     return change;
 }
 
+// Gives the row its key's lock if the key is absent, and unlocks the statement's previous row.
+Census claim(RowInFlight &row, const std::optional<RowInFlight> &previous, IndexKey key) {
+    const LockId lock = row.table->lock_for(key);
+    // An upsert comes here twice, the second time with its row locked. If it let go of the key in
+    // between, a like upsert could take the key and wait for the row.
+    const bool carries_over = previous && previous->lock == lock;
+    if (previous && !carries_over)
+        previous->unlock();
+
+    Census census{};
+    if (rows_in_flight::is_announced(*row.table, key))
+        locks::acquire(lock);
+    else
+        census = row.table->lock_and_count(lock, key, 1);
+
+    if (carries_over)
+        previous->unlock();
+    if (census.holders == 0)
+        row.lock = lock;
+    else
+        locks::release(lock);
+    return census;
+}
+
 } // namespace
 
 bool claim_key(const TriggerData &event, FmgrInfo &call) {
@@ -167,23 +193,15 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     const Change change = is_update
                               ? kind_of_update(table, site.keys->key_of(event.tg_trigslot), key)
                               : kind_of_insert(table, previous, key);
-    if (!key.empty() && change != Change::update_keeping_key) {
-        const LockId lock = table.lock_for(key);
-        Census census{};
-        if (rows_in_flight::is_announced(table, key))
-            locks::acquire(lock);
-        else
-            census = table.lock_and_count(lock, key, 1);
-        if (census.holders == 0) {
-            row.lock = lock;
-        } else {
-            locks::release(lock);
-            if (site.skips && change == Change::insert) {
-                require_visible_writer(table.subject(), census.holder_writer);
-                return false;
-            }
-            row.needs_verdict = true;
+    if (key.empty() || change == Change::update_keeping_key) {
+        if (previous)
+            previous->unlock();
+    } else if (const Census census = claim(row, previous, key); census.holders > 0) {
+        if (site.skips && change == Change::insert) {
+            require_visible_writer(table.subject(), census.holder_writer);
+            return false;
         }
+        row.needs_verdict = true;
     }
     rows_in_flight::add(row);
     return true;
@@ -191,7 +209,10 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
 
 bool needs_verdict(Oid leaf, std::string_view guard) {
     const std::optional<RowInFlight> row = rows_in_flight::take_stored(leaf, guard);
-    return !row || row->needs_verdict;
+    if (!row)
+        return true;
+    row->unlock();
+    return row->needs_verdict;
 }
 
 void give_verdict(const TriggerData &event, FmgrInfo &call) {
@@ -205,8 +226,13 @@ void give_verdict(const TriggerData &event, FmgrInfo &call) {
         if (binding->table->rules().same(old_key, key))
             return;
     }
+    // A final row is here because its key was taken when it came, and a unique index would have
+    // raised there and then. So it need not wait for whoever has since set about the holder.
+    const Site &site = *binding->site;
+    const bool is_final =
+        TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? site.update_is_final : site.insert_is_final;
     if (!key.empty())
-        binding->table->require_unique(key);
+        binding->table->require_unique(key, is_final ? ChangingRow::count : ChangingRow::await);
 }
 
 } // namespace advisory_ingest::guard

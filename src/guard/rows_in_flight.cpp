@@ -1,5 +1,13 @@
 #include "guard/rows_in_flight.h"
 
+void advisory_ingest::guard::RowInFlight::unlock() const {
+    if (!lock)
+        return;
+    ResourceOwner current = std::exchange(CurrentResourceOwner, owner);
+    locks::release(*lock);
+    CurrentResourceOwner = current;
+}
+
 namespace advisory_ingest::guard::rows_in_flight {
 
 namespace {
@@ -20,26 +28,25 @@ std::optional<RowInFlight> take(Matches matches) {
         const RowInFlight taken = *row;
         std::copy(row + 1, rows.end(), row);
         rows.pop_back();
-        if (taken.lock) {
-            ResourceOwner current = std::exchange(CurrentResourceOwner, taken.owner);
-            locks::release(*taken.lock);
-            CurrentResourceOwner = current;
-        }
         return taken;
     }
     return std::nullopt;
 }
 
+template <typename Matches>
+void drop_all(Matches matches) {
+    while (const std::optional<RowInFlight> row = take(matches))
+        row->unlock();
+}
+
 void end_of_statement(void *statement) {
-    while (take([&](const RowInFlight &row) { return row.statement == statement; })) {
-    }
+    drop_all([&](const RowInFlight &row) { return row.statement == statement; });
 }
 
 // After an error, the statement's memory can outlast its locks.
 void end_of_resource_owner(ResourceReleasePhase phase, bool, bool, void *) {
     if (phase == RESOURCE_RELEASE_BEFORE_LOCKS)
-        while (take([](const RowInFlight &row) { return row.owner == CurrentResourceOwner; })) {
-        }
+        drop_all([](const RowInFlight &row) { return row.owner == CurrentResourceOwner; });
 }
 
 } // namespace

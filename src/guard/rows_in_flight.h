@@ -23,6 +23,8 @@ struct RowInFlight {
     // absent.
     IndexKey announced = {};
     ResourceOwner owner = CurrentResourceOwner;
+
+    void unlock() const;
 };
 
 namespace rows_in_flight {
@@ -36,7 +38,7 @@ void add(const RowInFlight &row);
 // Whether the key is announced, and so locked and still absent.
 bool is_announced(const KeyedTable &table, IndexKey key);
 
-// Both release the row's lock.
+// Both leave it to the caller to unlock the row.
 std::optional<RowInFlight> take_previous(const RowInFlight &next);
 std::optional<RowInFlight> take_stored(Oid leaf, std::string_view guard);
 

@@ -45,7 +45,7 @@ SELECT results_eq('SELECT name COLLATE "default", on_duplicate COLLATE "default"
 -- Attaching
 CREATE TABLE march (month int, k text);
 INSERT INTO march VALUES (3, 'a');
-SELECT throws_ok('ALTER TABLE t ATTACH PARTITION march DEFAULT', '23505');
+SELECT throws_ok($$UPDATE march SET month = 5; ALTER TABLE t ATTACH PARTITION march DEFAULT$$, '23505');
 SELECT throws_ok('ALTER TABLE spring ATTACH PARTITION march FOR VALUES IN (3)', '23505');
 UPDATE march SET k = 'b';
 INSERT INTO march VALUES (3, 'b');
