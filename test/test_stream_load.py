@@ -82,14 +82,18 @@ class Client:
             try:
                 if not self.conn or self.conn.closed:
                     self.conn = self.db.connect(application_name="client")
+                    # The driver loses track of its prepared statements when they are cancelled.
+                    self.conn.prepare_threshold = None
                     self.conn.execute("SET deadlock_timeout = '20 ms'")
                 self.conn.execute("ROLLBACK")
                 self.transact(number)
             except (errors.DeadlockDetected, errors.SerializationFailure, errors.QueryCanceled):
                 pass
-            except psycopg.OperationalError as error:
+            except errors.AdminShutdown:
+                self.conn.close()
+            except psycopg.OperationalError:
                 if self.conn and not self.conn.closed:
-                    raise error
+                    raise
         if self.conn:
             self.conn.close()
 

@@ -99,6 +99,11 @@ SELECT throws_ok(format('SELECT advisory_ingest.create_stream(''s'', key_type =>
 FROM (VALUES ('json', '42883'), ('point', '42883'), ('json[]', '42883'), ('record', '22023'),
              ('void', '22023')) unfit (type, state);
 
+CREATE DOMAIN nick AS varchar(3) COLLATE case_blind;
+SELECT advisory_ingest.create_stream('nicks', key_type => 'nick');
+SELECT is(claim_batch(ARRAY['Bob', 'bob'], 'nicks'), '{t,f}', 'a domain as key_type brings its collation');
+SELECT throws_ok($$SELECT claim_once('Bobby', 'nicks')$$, '22001', NULL, 'and its modifier');
+
 -- Several columns
 CREATE TABLE two (a text, b text);
 SELECT advisory_ingest.create_stream('two', 'two', '{a,b}');
