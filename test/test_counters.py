@@ -28,7 +28,8 @@ def test_one_request_from_ten_connections_counts_once_for_each_product(db, conn)
     clients = [db.connect() for _ in range(10)]
 
     def accepted(product):
-        return sum(at_once(clients, lambda c, _: c.value("SELECT sharded_incr(%s, 'r')", [product])))
+        call = "SELECT sharded_incr(%s, 'r')"
+        return sum(at_once(clients, lambda client, _: client.value(call, [product])))
 
     assert accepted("p1") == 1
     conn.execute("SELECT advisory_ingest.alter_counter('default', shards => 3)")
@@ -217,4 +218,4 @@ def test_upkeep_beside_writers_never_changes_a_total(db, conn, bounded):
         call.result()
     assert conn.value("SELECT sharded_value('to', 'c')") == 1_001_200
     conn.execute("SET enable_indexscan = off; SET enable_bitmapscan = off")
-    assert conn.value("SELECT value FROM advisory_ingest.c_totals WHERE product = 'to'") == 1_001_200
+    assert dict(conn.rows("TABLE advisory_ingest.c_totals")) == {"from": 998_800, "to": 1_001_200}

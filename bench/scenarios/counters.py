@@ -169,9 +169,9 @@ def plain_stock(work: str, left: str, products: int = 1, units: int = PLENTY) ->
     )
 
 
-def plain_take(request: str, which: str = "product = 1") -> str:
+def plain_take(request: str) -> str:
     return f"""WITH {into_inbox(request)}
-        UPDATE stock SET n = n - 1 WHERE {which} AND n > 0 AND EXISTS (TABLE new)"""
+        UPDATE stock SET n = n - 1 WHERE product = 1 AND n > 0 AND EXISTS (TABLE new)"""
 
 
 def takes(calls: int, clients: int = 64, sold_out: bool = False, **fields: Any) -> Load:
@@ -192,8 +192,11 @@ def carts(rows: int, lines: int, clients: int, **fields: Any) -> Load:
     choose = f"\\set low random(1, {products - lines + 1})\n\\set high :low + {lines - 1}\n"
     cart = "ARRAY(SELECT generate_series(:low::bigint, :high::bigint))"
     call = f"SELECT sharded_take_all({cart}, {REQUEST}, NULL, 'bench')"
-    locked = f"SELECT product FROM stock WHERE product = ANY ({cart}) ORDER BY 1 FOR UPDATE"
-    update = plain_take(REQUEST, f"product = ANY (ARRAY({locked}))")
+    # Rows are locked in order, or carts would deadlock.
+    update = f"""WITH {into_inbox(REQUEST)},
+            locked AS (SELECT product FROM stock JOIN unnest({cart}) AS product USING (product)
+                       WHERE EXISTS (TABLE new) ORDER BY 1 FOR UPDATE OF stock)
+        UPDATE stock SET n = n - 1 FROM locked WHERE stock.product = locked.product AND n > 0"""
     left = f"{products * PLENTY} - :rows"
     return Load(
         ours=our_stock("sharded_take_all", choose + call, left, products),
@@ -326,25 +329,25 @@ def loops(size: Size) -> Iterator[Scenario]:
 
     def loop(side: Side, statement: str) -> Side:
         work = f"""DO $$ DECLARE id uuid; answer text; BEGIN
-                   FOREACH id IN ARRAY (SELECT ids FROM batches) LOOP {statement}; END LOOP; END $$"""
+            FOREACH id IN ARRAY (SELECT ids FROM batches) LOOP {statement}; END LOOP; END $$"""
         return replace(side, work=work, figures={})
 
     cancel = """WITH cancelled AS (UPDATE inbox SET held = false WHERE request = id AND held
                                    RETURNING 1)
                 UPDATE stock SET n = n + 1 WHERE product = 1 AND EXISTS (TABLE cancelled)"""
     total = "answer := sum(value) FROM shards WHERE product = 1"
+    unnamed: dict[str, Any] = {"clients": 1, "name": "", "title": ""}
     for function, load, arguments, peer in [
-        ("sharded_incr", increments, "1, id, 1", recipe("id", "1")),
-        ("sharded_take", takes, "1, id, 1", plain_take("id")),
-        ("sharded_release", releases, "1, id", cancel),
-        ("sharded_value", reads, "1", total),
+        ("sharded_incr", increments(calls, **unnamed), "1, id, 1", recipe("id", "1")),
+        ("sharded_take", takes(calls, **unnamed), "1, id, 1", plain_take("id")),
+        ("sharded_release", releases(calls, **unnamed), "1, id", cancel),
+        ("sharded_value", reads(calls, **unnamed), "1", total),
     ]:
-        sides = load(calls, 1, name="", title="").sides  # type: ignore[operator]
         yield Timing(
             **cell(f"{function}/loop", f"`{function}` in a PL/pgSQL loop"),
             inputs=batches(1, calls, ids=NTH_REQUEST),
-            ours=loop(sides[0], f"answer := {function}({arguments}, 'bench')"),
-            peer=loop(sides[1], peer),
+            ours=loop(load.sides[0], f"answer := {function}({arguments}, 'bench')"),
+            peer=loop(load.sides[1], peer),
             rows=calls,
         )
 
