@@ -89,7 +89,7 @@ def loops(size: Size) -> Iterator[Scenario]:
 
 
 def many_streams(size: Size) -> Load:
-    count, transactions = size(1000), inputs.whole_rounds(size(8000), 4)
+    count, transactions = size(1000), inputs.whole_rounds(size(24_000), 4)
     work = Work(transactions * 10 * size.rounds, batch=10)
     ours = create_events("events_%1$s", "key uuid") + create_stream("events_%1$s", name="s%1$s")
     peer = create_events("keyed_events_%1$s", "key uuid PRIMARY KEY")

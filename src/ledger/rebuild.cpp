@@ -10,10 +10,9 @@ namespace {
 template <typename Wanted, typename Consume>
 void scan_in_chunks(const LedgerStorage &storage, Relation log, uint64 seed, BlockNumber block,
                     Wanted wanted, Consume consume) {
-    // The sort needs as much again; a block can add up to one entry for each of its bytes.
-    constexpr size_t min_memory = size_t{1024} * 1024;
-    const size_t memory = std::clamp(maintenance_work_mem * size_t{1024}, min_memory, MaxAllocSize);
-    const size_t max_chunk = memory / (2 * sizeof(Entry)) - BLCKSZ;
+    // A third for the entries, a third for their sort, and the rest for the caller.
+    const size_t max_chunk =
+        std::min<size_t>(maintenance_work_mem * size_t{1024}, MaxAllocSize) / (3 * sizeof(Entry));
     const BlockNumber end = RelationGetNumberOfBlocks(log);
     MemoryContext chunk_context = create_scratch_context();
     MemoryContext block_context = create_scratch_context();
@@ -24,7 +23,7 @@ void scan_in_chunks(const LedgerStorage &storage, Relation log, uint64 seed, Blo
     for (size_t chunk = 1024; block < end; chunk = std::min(chunk * 2, max_chunk))
         in_scratch(chunk_context, [&] {
             Vector<Entry> entries;
-            entries.reserve(chunk + BLCKSZ);
+            entries.reserve(chunk + BLCKSZ); // the last block overshoots
             for (; block < end && entries.size() < chunk; block++)
                 in_scratch(block_context, [&] {
                     CHECK_FOR_INTERRUPTS();

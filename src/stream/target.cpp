@@ -73,6 +73,17 @@ std::span<const int> members_of(const Bitmapset *set) {
     return members;
 }
 
+// Spares a batch of large payloads a copy of itself. The value must outlast the statement.
+Datum by_reference_if_large(Datum value) {
+    const varatt_indirect reference{reinterpret_cast<varlena *>(DatumGetPointer(value))};
+    if (VARSIZE_ANY(reference.pointer) <= TOAST_TUPLE_THRESHOLD)
+        return value;
+    auto *pointer = static_cast<varlena *>(palloc(INDIRECT_POINTER_SIZE));
+    SET_VARTAG_EXTERNAL(pointer, VARTAG_INDIRECT);
+    memcpy(VARDATA_EXTERNAL(pointer), &reference, sizeof reference);
+    return PointerGetDatum(pointer);
+}
+
 // Of the keys, finds those that the last statement returned, which it did in the same order.
 void match_returned_keys(std::span<const uint32> chosen, Keys keys, KeyShape shape,
                          std::span<bool> found) {
@@ -135,6 +146,7 @@ void Target::add_column(Relation table, const char *name) {
     const auto *attribute = TupleDescAttr(RelationGetDescr(table), number - 1);
     const ColumnType type{attribute->atttypid, attribute->atttypmod};
     columns_.push_back({pstrdup(name), number, type, attribute->attcollation,
+                        attribute->attlen == -1,
                         create<Conversion>(type, Conversion::Purpose::value)});
 }
 
@@ -239,6 +251,9 @@ uint64 Target::run(const Prepared &prepared, Rows rows, std::span<const uint32> 
     for (const uint32 row : chosen) {
         CHECK_FOR_INTERRUPTS();
         load_row(row);
+        for (size_t i = 0; i < used.size(); i++)
+            if (rows[row][used[i]].kind == Cell::Kind::value && columns_[used[i]].is_varlena)
+                values[i] = by_reference_if_large(values[i]);
         tuplestore_putvalues(store, prepared.input, values.data(), nulls.data());
     }
     EphemeralNamedRelationData input{{pstrdup("stream_input"), InvalidOid, prepared.input,

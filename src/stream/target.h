@@ -12,6 +12,7 @@ struct TargetColumn {
     AttrNumber number;
     ColumnType type;
     Oid collation;
+    bool is_varlena;
     Conversion *conversion;
 };
 
