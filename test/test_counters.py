@@ -110,6 +110,17 @@ def test_a_wait_for_stock_names_the_counter(db, conn):
         answer.result()
 
 
+def test_an_index_that_appears_during_a_wait_is_refused(db, conn):
+    builder, waiter = db.connect(autocommit=False), db.connect()
+    builder.execute("LOCK advisory_ingest.counter_default_shards IN SHARE MODE")
+    answer = in_thread(waiter.value, "SELECT sharded_incr('p', 'r')")
+    wait_until_blocked(conn, waiter)
+    builder.execute("CREATE INDEX ON advisory_ingest.counter_default_shards (value, product)")
+    builder.commit()
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
+        answer.result()
+
+
 def test_a_prepared_transaction_keeps_its_shard_and_its_units_through_a_crash(new_cluster):
     cluster = new_cluster()
     db = cluster.create_database()
@@ -195,11 +206,12 @@ def test_upkeep_beside_writers_never_changes_a_total(db, conn, bounded):
     conn.execute("SELECT sharded_incr_batch('{from,to}', '{0,0}', '{0,0}', 'c')")
     remove = "sharded_take('from', r, 1, 'c')" if bounded else "sharded_incr('from', r, -1, 'c')"
     move = f"SELECT {remove}, sharded_incr('to', r, 1, 'c') FROM gen_random_uuid() r"
+    compaction = ["CALL advisory_ingest.compact_counter('c')"]
     upkeep = [
-        ["CALL advisory_ingest.compact_counter('c')"],
-        ["CALL advisory_ingest.prune()", "VACUUM advisory_ingest.counter_c_shards"],
-        ["REINDEX TABLE CONCURRENTLY advisory_ingest.counter_c_shards"],
-        ["SELECT advisory_ingest.alter_counter('c', shards => (1 + random() * 8)::int)"],
+        "CALL advisory_ingest.prune()",
+        "VACUUM advisory_ingest.counter_c_shards",
+        "REINDEX TABLE CONCURRENTLY advisory_ingest.counter_c_shards",
+        "SELECT advisory_ingest.alter_counter('c', shards => (1 + random() * 8)::int)",
     ]
     writers = [
         in_thread(lambda client: [client.execute(move) for _ in range(300)], db.connect())
@@ -211,7 +223,7 @@ def test_upkeep_beside_writers_never_changes_a_total(db, conn, bounded):
             for statement in statements:
                 client.execute(statement)
 
-    keepers = [in_thread(repeat, db.connect(), s) for s in (upkeep[0], sum(upkeep[1:], []))]
+    keepers = [in_thread(repeat, db.connect(), s) for s in (compaction, upkeep)]
     while not all(keeper.done() for keeper in keepers):
         assert conn.value("SELECT sum(value) FROM advisory_ingest.c_totals") == 2_000_000
     for call in writers + keepers:

@@ -30,17 +30,9 @@ bool has_shard_columns(Relation table, const KeyColumn &product) {
            TupleDescAttr(columns, 2)->atttypid == INT8OID;
 }
 
-// REINDEX CONCURRENTLY makes copies of the primary key, which come and go without our noticing.
-bool is_on_product_and_shard(const ListCell &index) {
-    HeapTuple row = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index.oid_value));
-    if (row == nullptr)
-        return true;
-    const auto &form = *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
-    const bool fits = form.indnatts == 2 && form.indisunique && form.indkey.values[0] == 1 &&
-                      form.indkey.values[1] == 2 &&
-                      heap_attisnull(row, Anum_pg_index_indpred, nullptr);
-    ReleaseSysCache(row);
-    return fits;
+[[noreturn]] void raise_wrong_indexes(const char *name) {
+    raise_unusable(name, "Its table of shards must have its primary key and no other index. Is a "
+                         "restore still running?");
 }
 
 // Rows are written directly, so the table must be just what create_counter made.
@@ -50,10 +42,12 @@ void check_shard_table(const char *name, Relation table, Relation log, const Key
     if (!has_shard_columns(table, product))
         raise_unusable(name, "Its table of shards must be logged, and have the columns that it was "
                              "made with.");
-    if (!std::ranges::all_of(cells(RelationGetIndexList(table)), is_on_product_and_shard) ||
-        !OidIsValid(table->rd_pkindex))
-        raise_unusable(name, "Its table of shards must have its primary key and no other index. Is "
-                             "a restore still running?");
+    List *indexes = RelationGetIndexList(table);
+    // The next look at a catalog can clear this field.
+    if (!OidIsValid(table->rd_pkindex))
+        raise_wrong_indexes(name);
+    for (const ListCell &index : cells(indexes))
+        index_close(open_shard_index(name, index.oid_value, AccessShareLock), AccessShareLock);
 }
 
 // The primary key has the type's default ordering.
@@ -107,6 +101,15 @@ Counter *load(const char *name, Dependencies &dependencies) {
 }
 
 } // namespace
+
+Relation open_shard_index(const char *counter, Oid index_id, LOCKMODE mode) {
+    Relation index = index_open(index_id, mode);
+    const FormData_pg_index &form = *index->rd_index;
+    if (form.indnatts != 2 || !form.indisunique || form.indkey.values[0] != 1 ||
+        form.indkey.values[1] != 2 || RelationGetIndexPredicate(index) != NIL)
+        raise_wrong_indexes(counter);
+    return index;
+}
 
 const Counter &Counter::named(Datum name) {
     return cached_by_name<Counter>(kind, name, load);

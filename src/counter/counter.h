@@ -49,6 +49,10 @@ struct Counter {
     [[noreturn]] void raise_overflow(Datum of_product) const;
 };
 
+// Raises unless the index is the primary key of the shards, or the copy of it that REINDEX
+// CONCURRENTLY makes. Another can appear at any time before a call's first write.
+Relation open_shard_index(const char *counter, Oid index, LOCKMODE mode);
+
 struct Line {
     Datum product;
     int64 amount;

@@ -295,7 +295,7 @@ void ShardTable::add_index_entries(HeapTuple row, bool is_new) {
     std::array<bool, value_column> nulls;
     heap_deform_tuple(row, RelationGetDescr(table_), values.data(), nulls.data());
     for (const ListCell &cell : cells(RelationGetIndexList(table_))) {
-        Relation index = index_open(cell.oid_value, RowExclusiveLock);
+        Relation index = open_shard_index(counter_.subject.name, cell.oid_value, RowExclusiveLock);
         if (index->rd_index->indisready)
             index_insert(index, values.data(), nulls.data(), &row->t_self, table_,
                          is_new ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, !is_new,
