@@ -328,6 +328,8 @@ def is_sleeping(observer, connection):
 
 
 LONG_SAMPLE = "advisory_ingest.sample_waits('1 h', '1 h')"
+READ_HITS = "query_to_xml('TABLE hits', true, false, '')"
+HOUR_FROM_HITS = f"sign(length({READ_HITS}::text)) * interval '1 h'"
 
 
 @pytest.mark.parametrize(
@@ -337,7 +339,19 @@ LONG_SAMPLE = "advisory_ingest.sample_waits('1 h', '1 h')"
         (f"SELECT object, sum(share) FROM {LONG_SAMPLE} GROUP BY 1 ORDER BY 2", False),
         (f"BEGIN; SELECT {LONG_SAMPLE}", False),
         (f"SELECT * FROM {LONG_SAMPLE} LEFT JOIN hits ON page = blocker", True),
-        (f"SELECT total() FROM {LONG_SAMPLE}", True),
+        (f"SELECT DISTINCT object FROM {LONG_SAMPLE} WHERE share > 0 LIMIT 4", False),
+        (f"SELECT total() FROM {LONG_SAMPLE}", False),
+        ("SELECT * FROM advisory_ingest.sample_waits('1 h'::text::interval, '1 h')", False),
+        (f"SELECT (SELECT hits FROM hits) FROM {LONG_SAMPLE}", True),
+        # Built-in functions can read tables too, and these do so before the sampling.
+        (f"SELECT {READ_HITS}, {LONG_SAMPLE}", True),
+        (f"SELECT {READ_HITS}, (SELECT count(*) FROM {LONG_SAMPLE})", True),
+        (f"SELECT * FROM ROWS FROM ({READ_HITS}, {LONG_SAMPLE})", True),
+        (f"SELECT {LONG_SAMPLE} FROM {READ_HITS}", True),
+        (f"SELECT * FROM advisory_ingest.sample_waits({HOUR_FROM_HITS}, '1 h')", True),
+        (f"SELECT * FROM {LONG_SAMPLE} LIMIT length({READ_HITS}::text)", True),
+        (f"SELECT * FROM {LONG_SAMPLE} WHERE obj_description(11, 'pg_namespace') <> ''", True),
+        (f"EXPLAIN ANALYZE SELECT * FROM {LONG_SAMPLE}", True),
         (f"CREATE TABLE kept AS SELECT * FROM {LONG_SAMPLE}", True),
         (f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM {LONG_SAMPLE}", True),
         (f"BEGIN; DECLARE c CURSOR FOR SELECT * FROM {LONG_SAMPLE}; FETCH c", True),
@@ -360,6 +374,18 @@ def test_sampling_holds_a_snapshot_only_where_it_is_needed(db, conn, statement, 
         sampling.result()
     sampler.rollback()
     assert sampler.value("SELECT total()") == 0
+
+
+def test_a_statement_gets_a_snapshot_back_after_sampling(db, conn):
+    conn.execute(TABLES)
+    statement = (
+        f"SELECT count(*), {READ_HITS}::text FROM advisory_ingest.sample_waits(%s, '1 ms') LIMIT %s"
+    )
+    with conn.transaction():
+        conn.execute("SAVEPOINT s; UPDATE hits SET hits = 5")
+        for _ in range(8):  # enough for a generic plan
+            result = conn.execute(statement, [timedelta(milliseconds=2), 1], prepare=True)
+            assert "<hits>5</hits>" in result.fetchone()[1]
 
 
 def test_a_statement_and_its_transaction_go_on_after_sampling(db, conn):

@@ -4,9 +4,10 @@
 // that make a hot row's chain of versions tens of thousands long, so a profiler that kept its
 // statement's snapshot would slow down the very load that it watches.
 //
-// A statement that reads no table makes no use of its snapshot, and at READ COMMITTED might as well
-// have been given it later. So there, and only there, the snapshot is given up and a new one is put
-// in its place afterwards.
+// A statement that has not yet used its snapshot might, at READ COMMITTED, as well have been given
+// it later. That is known only where the call is the first thing that the plan does, and the plan
+// has no scan that could have kept a pointer to the snapshot. There it is given up, and a new one
+// is put in its place afterwards.
 #pragma once
 
 #include "server/postgres.h"
