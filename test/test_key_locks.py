@@ -170,6 +170,21 @@ def test_a_timeout_names_the_namespace_and_leaves_nothing(db, conn):
     assert conn.value(ADVISORY_LOCKS) == before
 
 
+def test_a_parallel_worker_takes_no_locks_that_would_end_with_it(conn):
+    conn.execute(
+        """CREATE TABLE jobs WITH (parallel_workers = 2) AS SELECT generate_series(1, 10) id;
+           CREATE FUNCTION grab(id int) RETURNS boolean PARALLEL SAFE LANGUAGE plpgsql
+               AS 'BEGIN RETURN try_lock_keys(ARRAY[id]); END';
+           SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;
+           SET parallel_leader_participation = off"""
+    )
+    with pytest.raises(errors.InvalidTransactionState, match="parallel worker"):
+        conn.execute("SELECT count(*) FROM jobs WHERE grab(id)")
+    with conn.transaction():
+        assert conn.value("SELECT count(*) FROM jobs WHERE try_lock_keys(ARRAY[id])") == 10
+        assert held(conn, "user_key") == 10
+
+
 def test_the_extension_may_live_in_its_own_schema(db):
     other = db.cluster.create_database("own_schema", extension=False)
     other.execute("CREATE SCHEMA advisory_ingest")

@@ -111,6 +111,12 @@ LockId KeyNamespace::lock_of(const Argument &key) const {
 }
 
 bool KeyNamespace::lock(const Argument &keys, Waiting waiting) const {
+    // Only a function that is wrongly marked PARALLEL SAFE gets here.
+    if (IsParallelWorker())
+        ereport(ERROR, errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+                errmsg("cannot lock keys in a parallel worker"),
+                errdetail("Its locks would end before the transaction does."),
+                errhint("Mark the calling function PARALLEL UNSAFE."));
     if (keys.size() == 0)
         return true;
     const auto wanted = key_locks_of(keys, hash_, budget::largest_reservation());

@@ -28,6 +28,7 @@ extern "C" {
 #include <access/heaptoast.h>
 #include <access/htup_details.h>
 #include <access/nbtree.h>
+#include <access/parallel.h>
 #include <access/relation.h>
 #include <access/reloptions.h>
 #include <access/relscan.h>
