@@ -89,6 +89,18 @@ def test_an_index_on_a_changing_column_is_told_from_an_innocent_one(conn, defini
     assert fixes(conn, FILLFACTOR) == []
 
 
+@pytest.mark.parametrize("need", ["scanned", "foreign key"])
+def test_an_index_that_is_needed_is_blamed_but_not_dropped(conn, need):
+    make_table(conn, "CREATE INDEX needed ON t (hits)")
+    if need == "scanned":
+        scan(conn, "hits = 1")
+    else:
+        conn.execute("ALTER TABLE t ADD FOREIGN KEY (hits) REFERENCES t")
+    conn.execute("UPDATE t SET hits = 1501 - hits")
+    ((detail, fix),) = [(detail, fix) for name, detail, fix in advise(conn) if name == BLOCKS]
+    assert drop("needed") in detail and "DROP" not in fix
+
+
 def test_an_include_column_that_changes_is_left_out_of_a_new_index(conn):
     make_table(
         conn,

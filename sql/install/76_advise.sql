@@ -40,7 +40,11 @@ WITH bar AS (
                    WHERE v.index = i.index ORDER BY updates DESC LIMIT 1),
                   array_to_string(c.names, ', '), index,
                   CASE WHEN c.names && i.searched_columns THEN 'is built on' ELSE 'includes' END)
-               AS cause
+               AS cause,
+           (SELECT look_again FROM cold JOIN covers v USING (relation)
+            WHERE v.index = i.index ORDER BY updates DESC LIMIT 1) AS look_again,
+           -- Losing an index that searches rely on can cost far more than HOT updates save.
+           must_stay OR c.names && i.searched_columns AND (scans > 0 OR serves_foreign_key) AS stays
     FROM indexes i
     JOIN (SELECT index, array_agg(name ORDER BY name) FROM changing GROUP BY index) c (index, names)
         USING (index)
@@ -79,16 +83,20 @@ WHERE NOT in_key AND NOT must_stay
 UNION ALL
 SELECT 2, 'index blocks HOT updates',
        cause || CASE WHEN in_key
-                     THEN format(' Scans of it so far: %s. Drop it if those can do without.', scans)
+                     THEN ' It has not been scanned on this server. Drop it if no standby needs it.'
                      ELSE ' Drop it once its replacement is built.' END,
        drop_statement
-FROM blocking WHERE NOT must_stay
+FROM blocking WHERE NOT stays
 UNION ALL
 SELECT 3, 'index blocks HOT updates',
-       cause || ' It enforces a rule and must stay. Change that less often, then look again.',
-       (SELECT look_again FROM cold JOIN covers v USING (relation)
-        WHERE v.index = b.index ORDER BY updates DESC LIMIT 1)
-FROM blocking b WHERE must_stay
+       cause || CASE WHEN must_stay THEN ' It enforces a rule and must stay.'
+                     WHEN scans > 0 THEN format(' It has served %s scans.', scans)
+                     ELSE ' It serves a foreign key.' END
+             || ' Change that less often, then look again.'
+             || CASE WHEN must_stay THEN ''
+                     ELSE ' Or, if its searches can do without it: ' || drop_statement END,
+       look_again
+FROM blocking WHERE stays
 UNION ALL
 SELECT 4, 'fillfactor leaves no room for HOT updates',
        format('%s At fillfactor %s a page has little room for a row''s next version. A lower one '
