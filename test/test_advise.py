@@ -246,3 +246,21 @@ def test_advice_is_for_tables_that_the_role_may_read(db, conn):
         advise(conn, "t_pkey")
     with pytest.raises(errors.NullValueNotAllowed):
         advise(conn, None)
+
+
+@pytest.mark.parametrize("target", ["t", "part"])
+def test_rows_under_row_security_are_not_sampled(db, conn, target):
+    run(
+        conn,
+        "CREATE TABLE t (hits int) PARTITION BY RANGE (hits)",
+        "CREATE TABLE part PARTITION OF t DEFAULT WITH (autovacuum_enabled = off)",
+        "CREATE INDEX ON t (hits)",
+        "INSERT INTO t VALUES (1)",
+        "UPDATE t SET hits = 2",
+        f"CREATE ROLE tenant LOGIN; GRANT SELECT ON {target} TO tenant",
+    )
+    tenant, sample = db.connect(user="tenant"), "SELECT FROM advisory_ingest.cold_updates('part')"
+    assert len(tenant.rows(sample)) == 1
+    conn.execute(f"ALTER TABLE {target} ENABLE ROW LEVEL SECURITY")
+    assert tenant.rows(sample) == []
+    assert len(conn.rows(sample)) == 1

@@ -110,16 +110,22 @@ SQL_FUNCTION(advisory_ingest_cold_updates) {
     const Oid target = PG_GETARG_OID(0);
     const ResultRows rows(fcinfo);
     // The rights on a partitioned table cover its partitions, as they do in a query.
-    const auto may_read = [](Oid relation) {
+    bool may_read = false;
+    bool sees_all_rows = false;
+    List *ancestors = get_rel_relispartition(target) ? get_partition_ancestors(target) : NIL;
+    for (const ListCell &cell : cells(lcons_oid(target, ancestors))) {
         bool is_missing = false;
-        return pg_class_aclcheck_ext(relation, GetUserId(), ACL_SELECT, &is_missing) == ACLCHECK_OK;
-    };
-    bool allowed = may_read(target);
-    for (const ListCell &cell :
-         cells(get_rel_relispartition(target) ? get_partition_ancestors(target) : NIL))
-        allowed = allowed || may_read(cell.oid_value);
-    if (!allowed)
+        if (pg_class_aclcheck_ext(cell.oid_value, GetUserId(), ACL_SELECT, &is_missing) !=
+            ACLCHECK_OK)
+            continue;
+        may_read = true;
+        sees_all_rows |= check_enable_rls(cell.oid_value, InvalidOid, true) != RLS_ENABLED;
+    }
+    if (!may_read)
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, qualified_name(target));
+    // Like pg_stats, this says nothing of a table whose rows are subject to row security.
+    if (!sees_all_rows)
+        return 0;
 
     Relation table = table_open(target, AccessShareLock);
     for (const ColdUpdate &update : sample_cold_updates(table))
