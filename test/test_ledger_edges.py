@@ -56,6 +56,18 @@ def test_a_removal_that_is_undone_keeps_its_keys_through_a_rebuild(conn):
     assert not claim(conn, "k")
 
 
+def test_a_longer_memory_revives_no_key_whose_remover_rolls_back(db, conn):
+    create(conn, "remember => '1 h'")
+    log_key(conn, "old", "2 h")
+    remover, admin = db.connect(autocommit=False), db.connect()
+    remover.execute("CALL advisory_ingest.prune()")
+    altered = in_thread(remember_for_ever, admin)
+    wait_until_blocked(conn, admin)
+    remover.rollback()
+    altered.result()
+    assert claim(conn, "old")
+
+
 def test_an_open_transaction_hears_of_a_longer_memory(db, conn):
     create(conn, "remember => '1 h'")
     writer = db.connect(autocommit=False)

@@ -18,7 +18,8 @@ Retention Retention::from(NullableDatum interval) {
     return retention;
 }
 
-bool delete_expired_rows(Relation log, KeyShape shape, BlockNumber block, TimestampTz cutoff) {
+bool delete_expired_rows(Relation log, KeyShape shape, BlockNumber block, TimestampTz cutoff,
+                         IfBusy if_busy) {
     CHECK_FOR_INTERRUPTS();
     bool deleted = false;
     LogReader reader(log, shape);
@@ -27,8 +28,8 @@ bool delete_expired_rows(Relation log, KeyShape shape, BlockNumber block, Timest
             return;
         // No snapshot is involved, so another's deletion is no serialization failure.
         TM_FailureData failure;
-        deleted |= heap_delete(log, &row, GetCurrentCommandId(true), InvalidSnapshot, false,
-                               &failure, false) == TM_Ok;
+        deleted |= heap_delete(log, &row, GetCurrentCommandId(true), InvalidSnapshot,
+                               if_busy == IfBusy::wait, &failure, false) == TM_Ok;
     });
     reader.release();
     return deleted;
@@ -56,7 +57,7 @@ void sweep_after_writing(Relation log, KeyShape shape, const HashIndex &index, T
             block = meta.sweep_block < blocks ? meta.sweep_block : 0;
             meta.sweep_block = block + 1;
         });
-        if (delete_expired_rows(log, shape, block, cutoff))
+        if (delete_expired_rows(log, shape, block, cutoff, IfBusy::skip))
             steps++;
     }
 }

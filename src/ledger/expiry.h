@@ -23,8 +23,12 @@ private:
     std::optional<int64> microseconds_;
 };
 
-// Deletes the block's expired rows, without waiting for anybody. Tells whether there were any.
-bool delete_expired_rows(Relation log, KeyShape shape, BlockNumber block, TimestampTz cutoff);
+// What to do about a row that another transaction is deleting.
+enum class IfBusy { skip, wait };
+
+// Deletes the block's expired rows. Tells whether there were any.
+bool delete_expired_rows(Relation log, KeyShape shape, BlockNumber block, TimestampTz cutoff,
+                         IfBusy if_busy);
 
 // A writer's share of the clean-up, after it added about that many bytes to the log.
 void sweep_after_writing(Relation log, KeyShape shape, const HashIndex &index, TimestampTz cutoff,

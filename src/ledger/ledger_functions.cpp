@@ -12,7 +12,8 @@ namespace {
 constexpr BlockNumber blocks_per_prune_step = 4096;
 
 // Returns the block at which to go on, if any.
-std::optional<BlockNumber> prune_step(Oid log_id, Retention retention, BlockNumber first) {
+std::optional<BlockNumber> prune_step(Oid log_id, Retention retention, BlockNumber first,
+                                      IfBusy if_busy) {
     Relation log = try_table_open(log_id, RowExclusiveLock);
     if (log == nullptr)
         return std::nullopt;
@@ -23,7 +24,8 @@ std::optional<BlockNumber> prune_step(Oid log_id, Retention retention, BlockNumb
     MemoryContext scratch = create_scratch_context();
     BlockNumber block = first;
     for (; block < blocks && block - first < blocks_per_prune_step; block++)
-        in_scratch(scratch, [&] { delete_expired_rows(log, storage.shape, block, cutoff); });
+        in_scratch(scratch,
+                   [&] { delete_expired_rows(log, storage.shape, block, cutoff, if_busy); });
     MemoryContextDelete(scratch);
     table_close(log, NoLock);
     return block < blocks ? std::optional(block) : std::nullopt;
@@ -40,7 +42,7 @@ std::optional<Retention> retention_of(Oid log, Statement &read_remember) {
 }
 
 // The setting is read again for each step, as it can change between commits. Needs SPI.
-void prune(std::span<const Oid> logs) {
+void prune(std::span<const Oid> logs, IfBusy if_busy) {
     Statement &read_remember = *Statement::make(
         "SELECT remember FROM advisory_ingest.expiring_ledgers WHERE log OPERATOR(pg_catalog.=) $1",
         {REGCLASSOID});
@@ -48,7 +50,7 @@ void prune(std::span<const Oid> logs) {
         for (std::optional<BlockNumber> block = 0; block;)
             run_and_commit([&] {
                 const std::optional<Retention> retention = retention_of(log, read_remember);
-                block = retention ? prune_step(log, *retention, *block) : std::nullopt;
+                block = retention ? prune_step(log, *retention, *block, if_busy) : std::nullopt;
             });
 }
 
@@ -107,7 +109,7 @@ SQL_FUNCTION(ledger_prune_all) {
         Vector<Oid> logs;
         for (uint64 row = 0; row < SPI_processed; row++)
             logs.push_back(DatumGetObjectId(result_field(row, 0).value_or(0)));
-        prune(logs);
+        prune(logs, IfBusy::skip);
     });
     PG_RETURN_VOID();
 }
@@ -115,7 +117,9 @@ SQL_FUNCTION(ledger_prune_all) {
 SQL_FUNCTION(ledger_prune_one) {
     PreventCommandIfReadOnly("prune_ledger()");
     SPI_connect();
-    prune(std::array{PG_GETARG_OID(0)});
+    // The memory is about to be lengthened, so a row whose deleter rolled back would be known
+    // again.
+    prune(std::array{PG_GETARG_OID(0)}, IfBusy::wait);
     SPI_finish();
     PG_RETURN_VOID();
 }
