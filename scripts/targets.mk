@@ -26,9 +26,13 @@ test-versions:
 		$(ROOT)/scripts/test; \
 	done
 
-test-ubsan test-asan:
+test-ubsan:
 	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)
-	@$(ROOT)/scripts/sanitize $(@:test-%=%) $(ROOT)/scripts/test
+	@$(ROOT)/scripts/sanitize ubsan $(ROOT)/scripts/test
+
+# On conda-forge's server, because Debian 12's hangs as it starts with the sanitizer's runtime.
+test-asan:
+	@$(ROOT)/scripts/sanitize asan $(MAKE) --no-print-directory -C $(ROOT) test-versions VERSIONS=18
 
 soak:
 	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)
