@@ -25,6 +25,9 @@ void as_role(Oid role, Body body) {
     SetUserIdAndSecContext(role,
                            flags | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
     const int settings_level = NewGUCNestLevel();
+    // The role's triggers and functions must not look up names where the caller says.
+    set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+                      GUC_ACTION_SAVE, true, 0, false);
     body();
     AtEOXact_GUC(false, settings_level);
     SetUserIdAndSecContext(caller, flags);

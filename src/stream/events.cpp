@@ -45,9 +45,7 @@ public:
     size_t skip_input() { return input_++; }
 
     Events finish() {
-        events_.inputs = events_.inputs.first(count_);
-        events_.keys.values = events_.keys.values.first(count_ * events_.keys.width);
-        events_.digests = events_.digests.first(std::min(count_, events_.digests.size()));
+        events_.keep_first(count_);
         return events_;
     }
 
@@ -119,6 +117,30 @@ private:
 };
 
 } // namespace
+
+void Events::keep_first(size_t count) {
+    inputs = inputs.first(count);
+    keys.values = keys.values.first(count * keys.width);
+    digests = digests.first(std::min(count, digests.size()));
+}
+
+size_t Events::remove(std::span<const bool> marked_inputs) {
+    size_t removed = 0;
+    for (size_t event = 0; event < size(); event++) {
+        if (marked_inputs[inputs[event]]) {
+            removed++;
+        } else if (removed > 0) {
+            const size_t place = event - removed;
+            inputs[place] = inputs[event];
+            std::ranges::copy(keys[event], keys[place].begin());
+            std::ranges::copy(rows[event], rows[place].begin());
+            if (!digests.empty())
+                digests[place] = digests[event];
+        }
+    }
+    keep_first(size() - removed);
+    return removed;
+}
 
 Events Events::read(const Stream &stream, const Inputs &inputs, Rejects *rejects) {
     // Not on the stack, where a change just before an error's jump could be lost.

@@ -29,6 +29,9 @@ struct Events {
     // Without rejects, the first bad input raises its error.
     static Events read(const Stream &stream, const Inputs &inputs, Rejects *rejects);
     size_t size() const { return inputs.size(); }
+    void keep_first(size_t count);
+    // Removes the events of the marked inputs, and returns how many those were.
+    size_t remove(std::span<const bool> marked_inputs);
 };
 
 } // namespace advisory_ingest

@@ -10,47 +10,45 @@ public:
         : stream_(stream), inputs_(inputs),
           rejects_(stream.insert_reject != nullptr ? create<Rejects>() : nullptr),
           events_(Events::read(stream, inputs, rejects_)),
-          ledger_(stream.open_ledger()), answers_{allocate_zeroed<bool>(inputs.size()),
+          ledger_(stream.open_ledger()), answers_{allocate<bool>(inputs.size()),
                                                   allocate<bool>(inputs.size())},
-          winners_(allocate<uint32>(events_.size())) {
+          is_won_(allocate<bool>(events_.size())) {
         std::ranges::fill(answers_.rejected, true);
         for (const uint32 input : events_.inputs)
             answers_.rejected[input] = false;
-        std::ranges::fill(winners_, no_winner);
     }
 
     Answers run() {
-        verdicts_ = ledger_.claim(events_.keys, events_.digests);
-        if (rejects_ == nullptr || !inputs_.makes_rows()) {
-            accept(choose(0, events_.size()));
-        } else {
-            accept_or_reject(0, events_.size());
-            amend_claims();
-        }
+        if (rejects_ == nullptr || !inputs_.makes_rows())
+            accept_all();
+        else
+            accept_what_fits();
         check_payloads();
         if (rejects_ != nullptr)
             rejects_->store(*stream_.insert_reject, stream_.storage.owner, inputs_.keys,
                             inputs_.payloads);
 
         const size_t accepted = std::ranges::count(answers_.accepted, true);
-        ledger_.count_outcomes(accepted, inputs_.size() - accepted -
-                                             std::ranges::count(answers_.rejected, true));
+        ledger_.count_outcomes(accepted, events_.size() - accepted);
         ledger_.close();
         return answers_;
     }
 
 private:
-    static constexpr uint32 no_winner = PG_UINT32_MAX;
-
-    uint32 &winner_of(size_t event) const { return winners_[verdicts_[event].first]; }
+    void claim() {
+        verdicts_ = ledger_.claim(events_.keys, events_.digests);
+        std::ranges::fill(is_won_, false);
+        std::ranges::fill(answers_.accepted, false);
+    }
 
     // Lets the first event of each new key in the range win it, unless an earlier one has.
     std::span<const uint32> choose(size_t begin, size_t end) const {
         Vector<uint32> chosen;
         chosen.reserve(end - begin);
         for (uint32 event = begin; event < end; event++)
-            if (!verdicts_[event].was_known && winner_of(event) == no_winner)
-                chosen.push_back(winner_of(event) = event);
+            if (!verdicts_[event].was_known &&
+                !std::exchange(is_won_[verdicts_[event].first], true))
+                chosen.push_back(event);
         return chosen;
     }
 
@@ -63,10 +61,32 @@ private:
             answers_.accepted[events_.inputs[chosen[i]]] = inserted.empty() || inserted[i];
     }
 
-    // A range that fails is halved until the bad rows stand alone. A clean batch so takes one
-    // subtransaction, and a bad row two for each halving.
+    bool accept_all() {
+        claim();
+        accept(choose(0, events_.size()));
+        return true;
+    }
+
+    // Keys are always claimed all at once, since claiming them range by range would leave the order
+    // that prevents deadlocks. So the search for bad rows is only a trial, undone if it finds any.
+    // The batch then goes in without them, and their keys leave nothing in the ledger.
+    void accept_what_fits() {
+        const auto trial = [&] {
+            claim();
+            return accept_or_reject(0, events_.size());
+        };
+        while (in_subtransaction(is_fault_of_row, [&] { return accept_all(); }) != nullptr) {
+            in_subtransaction([](int) { return false; }, trial);
+            // A statement's trigger can refuse a batch and yet take it in parts.
+            if (events_.remove(answers_.rejected) == 0)
+                return;
+        }
+    }
+
+    // A range that fails is halved until the bad rows stand alone, so a bad row costs two
+    // subtransactions for each halving. Tells whether there were none.
     // NOLINTNEXTLINE(misc-no-recursion): no deeper than the logarithm of the batch.
-    void accept_or_reject(size_t begin, size_t end) const {
+    bool accept_or_reject(size_t begin, size_t end) const {
         CHECK_FOR_INTERRUPTS();
         bool failed = false;
         MemoryContext scratch = create_scratch_context();
@@ -82,54 +102,31 @@ private:
                 return;
             failed = true;
             for (const uint32 event : chosen)
-                winner_of(event) = no_winner;
+                is_won_[verdicts_[event].first] = false;
             if (end - begin == 1) {
                 answers_.rejected[events_.inputs[begin]] = true;
                 rejects_->add(events_.inputs[begin], *error);
             }
         });
         MemoryContextDelete(scratch);
+        if (!failed || end - begin == 1)
+            return !failed;
 
-        if (failed && end - begin > 1) {
-            accept_or_reject(begin, std::midpoint(begin, end));
-            accept_or_reject(std::midpoint(begin, end), end);
-        }
-    }
-
-    // All keys were claimed at once, since claiming them range by range would leave the order that
-    // prevents deadlocks. So those whose events were all rejected are given back now, and those
-    // that went to a later event get its digest.
-    void amend_claims() {
-        Vector<Datum> lost;
-        Vector<Datum> passed_on;
-        Vector<int64> digests;
-        for (uint32 event = 0; event < events_.size(); event++) {
-            const uint32 winner = winners_[event];
-            if (!is_accepted(verdicts_, event) || winner == event ||
-                (winner != no_winner && events_.digests.empty()))
-                continue;
-            for (const Datum part : events_.keys[event])
-                (winner == no_winner ? lost : passed_on).push_back(part);
-            if (winner != no_winner)
-                digests.push_back(events_.digests[winner]);
-        }
-        if (!lost.empty())
-            ledger_.forget({lost, events_.keys.width});
-        if (!passed_on.empty())
-            ledger_.restate({passed_on, events_.keys.width}, digests);
+        const bool first_half_fits = accept_or_reject(begin, std::midpoint(begin, end));
+        return accept_or_reject(std::midpoint(begin, end), end) && first_half_fits;
     }
 
     void check_payloads() const {
         for (size_t event = 0; event < events_.digests.size(); event++) {
             const Verdict &verdict = verdicts_[event];
-            const uint32 input = events_.inputs[event];
-            if (answers_.rejected[input] || (verdict.was_known && !verdict.has_mark))
+            if (verdict.was_known && !verdict.has_mark)
                 continue;
             if (events_.digests[event] !=
-                (verdict.was_known ? verdict.mark : events_.digests[winner_of(event)]))
+                (verdict.was_known ? verdict.mark : events_.digests[verdict.first]))
                 ereport(ERROR, errcode(errcode_payload_mismatch),
                         errmsg("stream \"%s\" has seen the key of %s with another payload",
-                               stream_.subject.name, inputs_.position(input).describe()),
+                               stream_.subject.name,
+                               inputs_.position(events_.inputs[event]).describe()),
                         errdetail("The key is %s.",
                                   stream_.storage.shape.describe(events_.keys[event])));
         }
@@ -141,14 +138,15 @@ private:
     Events events_;
     Ledger ledger_;
     Answers answers_;
-    std::span<uint32> winners_; // at the first event of each new key: the event that stands for it
+    std::span<bool> is_won_; // at the first event of each new key
     std::span<const Verdict> verdicts_;
 };
 
 } // namespace
 
 Answers ingest(const Stream &stream, const Inputs &inputs) {
-    return Ingestion(stream, inputs).run();
+    // Not on the stack, where a change just before an error's jump could be lost.
+    return create<Ingestion>(stream, inputs)->run();
 }
 
 } // namespace advisory_ingest

@@ -61,12 +61,7 @@ void Rejects::store(Statement &insert, Oid owner, const Argument *keys, const Ar
             nulls[i + 1] = texts[i] == nullptr;
             values[i + 1] = nulls[i + 1] ? 0 : CStringGetTextDatum(texts[i]);
         }
-        as_role(owner, [&] {
-            // The owner's triggers must not look up names where the caller says.
-            set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-                              GUC_ACTION_SAVE, true, 0, false);
-            with_spi([&] { insert.run(values, {.nulls = nulls}); });
-        });
+        as_role(owner, [&] { with_spi([&] { insert.run(values, {.nulls = nulls}); }); });
     }
 }
 

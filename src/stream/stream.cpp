@@ -63,6 +63,10 @@ Target *load_target(const char *name, const RegistryRow &settings) {
     if (get_rel_name(table) == nullptr)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
                 errmsg("the target of stream \"%s\" does not exist any more", name));
+    if (get_rel_persistence(table) != RELPERSISTENCE_PERMANENT)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("the target of stream \"%s\" is unlogged", name),
+                errdetail("A crash would take its rows while the stream still knew their keys."));
     if (settings["name"].isnull) {
         static constexpr std::array default_key{"key"};
         return create<Target>(Target::Settings{table, default_key, "payload", std::nullopt});
