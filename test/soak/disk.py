@@ -41,8 +41,10 @@ class Disk:
         return self._holder.stdout.readline() == "0\n"
 
     def leave_free(self, size):
-        # Fails if the server has used more than that in the meantime.
-        assert any(self._resize(shutil.disk_usage(self.root).used + size) for _ in range(10))
+        """At most that much. Has no effect if the server uses more in the meantime."""
+        usage = shutil.disk_usage(self.root)
+        if usage.free > size:
+            self._resize(usage.used + size)
 
     def make_room(self):
         assert self._resize(ROOMY)

@@ -232,10 +232,16 @@ class Soak(contextlib.ExitStack):
         index = self.db.value(
             "SELECT pg_relation_filepath('advisory_ingest.stream_young_pages_idx')"
         )
-        disk.leave_free(self.random.randrange(16, 400) * 1024)
+        room = self.random.randrange(16, 400) * 1024
+
+        def is_full():
+            disk.leave_free(room)  # again, as checkpoints and vacuum free space
+            return "No space left" in self.primary.log()[logged:]
+
+        disk.leave_free(room)
         with self._load():
             self._send_bulk(self._new_client())
-            wait_until(lambda: "No space left" in self.primary.log()[logged:], "the disk to fill")
+            wait_until(is_full, "the disk to fill")
             self._let_clients_work(40)
             disk.make_room()
         log = self.primary.log()[logged:]
