@@ -74,7 +74,9 @@ def test_the_whole_road_with_writers_going(db, conn, table):
     with writers(db):
         assert conn.rows(CLEAN_UP) == [(100, 0, "advisory_ingest.t_k_removed")]
         promote(conn)
-    assert conn.value("SELECT indisunique AND indisvalid FROM pg_index WHERE indexrelid = 't_k'::regclass")
+    assert conn.value(
+        "SELECT indisunique AND indisvalid FROM pg_index WHERE indexrelid = 't_k'::regclass"
+    )
     assert conn.rows("TABLE advisory_ingest.guards") == []
     assert promote(conn) == []
 
@@ -165,12 +167,16 @@ def test_a_guard_survives_dump_and_restore_with_old_duplicates(db, conn, tmp_pat
 
 def test_the_extension_can_live_in_its_own_schema_and_be_dropped(db):
     conn = db.cluster.create_database("own", extension=False).connect()
-    conn.execute("CREATE SCHEMA advisory_ingest; CREATE EXTENSION advisory_ingest SCHEMA advisory_ingest")
+    conn.execute(
+        "CREATE SCHEMA advisory_ingest; CREATE EXTENSION advisory_ingest SCHEMA advisory_ingest"
+    )
     conn.execute(USERS)
     assert conn.value("SELECT advisory_ingest.get_or_create_id('t', 0)") == 1
     with pytest.raises(errors.DependentObjectsStillExist):
         conn.execute("DROP EXTENSION advisory_ingest")
-    conn.execute("DROP EXTENSION advisory_ingest CASCADE; INSERT INTO t (k) VALUES (0); DROP INDEX t_k")
+    conn.execute(
+        "DROP EXTENSION advisory_ingest CASCADE; INSERT INTO t (k) VALUES (0); DROP INDEX t_k"
+    )
 
 
 def test_a_standby_answers_hits(new_cluster):
@@ -220,3 +226,14 @@ def test_a_partition_can_be_detached_concurrently(db, conn):
     reader.commit()
     detaching.result()
     conn.execute("INSERT INTO t0 (k) VALUES (%s)", [key])
+
+
+def test_a_restore_loads_a_partition_while_it_creates_the_triggers(db, conn):
+    conn.execute(PARTITIONED.split("INSERT")[0])
+    conn.execute(
+        "CREATE TRIGGER claim BEFORE INSERT OR UPDATE ON t FOR EACH ROW"
+        " EXECUTE FUNCTION advisory_ingest.guard_claim('t_k', 'skip', 'nulls distinct')"
+    )
+    conn.execute("BEGIN; LOCK ONLY t IN SHARE ROW EXCLUSIVE MODE")
+    loader = db.connect(options="-c check_function_bodies=off -c lock_timeout=5s")
+    assert loader.execute("INSERT INTO t0 (k) VALUES (1), (1)").rowcount == 2

@@ -54,7 +54,9 @@ def test_the_error_is_that_of_a_unique_index(conn):
 @pytest.mark.parametrize("mode", ["error", "skip"])
 def test_random_statements_end_as_with_a_unique_index(conn, mode):
     create_table(conn, mode)
-    conn.execute("CREATE TABLE model (id int, k int, part int, n int DEFAULT 0, UNIQUE (k) DEFERRABLE)")
+    conn.execute(
+        "CREATE TABLE model (id int, k int, part int, n int DEFAULT 0, UNIQUE (k) DEFERRABLE)"
+    )
     skip = ""
     if mode == "skip":
         conn.execute("DROP TABLE model; CREATE TABLE model (LIKE t INCLUDING DEFAULTS, UNIQUE (k))")
@@ -66,7 +68,9 @@ def test_random_statements_end_as_with_a_unique_index(conn, mode):
 
     def statement(number):
         part = rng.randrange(3)
-        rows = ", ".join(f"({number}, {key()}, {rng.randrange(3)})" for _ in range(rng.randint(1, 3)))
+        rows = ", ".join(
+            f"({number}, {key()}, {rng.randrange(3)})" for _ in range(rng.randint(1, 3))
+        )
         choices = [
             *[f"INSERT INTO {{t}} (id, k, part) VALUES {rows} {{skip}}"] * 3,
             f"UPDATE {{t}} SET k = {key()} WHERE k = {key()}",

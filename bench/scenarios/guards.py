@@ -61,7 +61,11 @@ def id_calls(name: str, size: Size, calls: int, transactions: int, possible: int
     key = f"'user ' || abs(hashint8extended(i, 0) % {possible})"
     keys = f"SELECT {key} AS key FROM generate_series(:n::bigint * {calls}, :n * {calls} + {calls - 1}) i"
     # Many calls in a transaction would deadlock on either side unless their keys are in order.
-    source = f"({keys} ORDER BY 1) keys" if calls > 1 else f"(SELECT {key} AS key FROM CAST(:n AS bigint) i) k"
+    source = (
+        f"({keys} ORDER BY 1) keys"
+        if calls > 1
+        else f"(SELECT {key} AS key FROM CAST(:n AS bigint) i) k"
+    )
     check = f"""
         SELECT ({NO_TWINS}) AND NOT EXISTS (
             SELECT FROM generate_series(0::bigint, :rows - 1) i
@@ -91,7 +95,9 @@ def id_calls(name: str, size: Size, calls: int, transactions: int, possible: int
 def events(keys: Keys, partitions: int, stored: int, new: int) -> str:
     """The table `t` with equal partitions, and `incoming`, whose rows belong in the last one."""
     rows = f"SELECT {keys.expression} AS key, {{}}::int AS day, 'click' AS note FROM {{}} AS i"
-    old_rows = rows.format(f"(i * {partitions} / {stored})", f"generate_series(0::int8, {stored - 1})")
+    old_rows = rows.format(
+        f"(i * {partitions} / {stored})", f"generate_series(0::int8, {stored - 1})"
+    )
     new_rows = rows.format(partitions - 1, f"generate_series({stored}::int8, {stored + new - 1})")
     return f"""
         CREATE TABLE t (key {keys.type} NOT NULL, day int, note text) PARTITION BY LIST (day);
@@ -217,10 +223,14 @@ def sweep(size: Size) -> Iterator[Scenario]:
     for label, keys in [("random", UUID), ("ordered", ORDERED_UUID)]:
         for count in [1, 4, 12, 100, 365]:
             new = size(200_000 if count < 100 else 20_000)
-            yield partitioned_insert(f"partitions-{count}-{label}", keys, count, size(1_000_000), new)
+            yield partitioned_insert(
+                f"partitions-{count}-{label}", keys, count, size(1_000_000), new
+            )
 
     for count in [4, 100]:
-        insert = f"INSERT INTO t SELECT {UUID.expression}, 0, 'click' FROM CAST(-1 - :n AS bigint) AS i"
+        insert = (
+            f"INSERT INTO t SELECT {UUID.expression}, 0, 'click' FROM CAST(-1 - :n AS bigint) AS i"
+        )
         yield Load(
             name=f"guard/single-inserts-{count}",
             title=f"one row a transaction, {count} partitions",
@@ -262,7 +272,9 @@ def sweep(size: Size) -> Iterator[Scenario]:
             title=f"`find_duplicates`, {rows:,} rows",
             inputs=with_twins(rows),
             rows=rows,
-            ours=Side("`find_duplicates`", "SELECT * FROM advisory_ingest.find_duplicates('t_key')"),
+            ours=Side(
+                "`find_duplicates`", "SELECT * FROM advisory_ingest.find_duplicates('t_key')"
+            ),
             peer=Side("`GROUP BY`", "SELECT key, count(*) FROM t GROUP BY key HAVING count(*) > 1"),
         )
     yield replace(clean_up("clean-up-small", size(100_000)), targets=())
@@ -270,7 +282,7 @@ def sweep(size: Size) -> Iterator[Scenario]:
 
 def scenarios(size: Size) -> Iterator[Scenario]:
     yield replace(id_calls("ids", size, 1, 100_000, POSSIBLE_KEYS), targets=[faster(1.1)])
-    yield replace(id_calls("ids-200", size, 200, 2_000, POSSIBLE_KEYS), targets=[faster(2)])
+    yield replace(id_calls("ids-200", size, 200, 5_200, POSSIBLE_KEYS), targets=[faster(2)])
     bulk = partitioned_insert("bulk", UUID, 4, size(400_000), size(400_000))
     yield replace(bulk, targets=[faster(1.3)])
     yield copy("copy", UUID, size(1_000_000))

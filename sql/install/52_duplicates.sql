@@ -9,7 +9,8 @@ CREATE FUNCTION advisory_ingest.key_sql(
     OUT duplicates text, -- a query for the list of duplicated keys, with their copies
     OUT has_key text,    -- a condition on the table's rows: that they have the key in "listed"
     OUT key_as_text text)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- Its callers turn index scans off, but not for the catalogs' sake.
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_indexscan = on SET jit = off AS $$
 DECLARE
     nulls_distinct boolean;
     predicate text;

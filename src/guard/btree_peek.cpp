@@ -15,11 +15,26 @@ namespace {
         __builtin_prefetch(page + offset);
 }
 
+// The order of uuid_cmp, whose call of memcmp takes a third of the time of a probe.
+Datum compare_uuids(PG_FUNCTION_ARGS) {
+    const auto halves = [](Datum uuid) {
+        std::array<uint64, 2> stored{};
+        memcpy(stored.data(), DatumGetPointer(uuid), sizeof stored);
+        return std::pair(pg_ntoh64(stored[0]), pg_ntoh64(stored[1]));
+    };
+    const auto left = halves(PG_GETARG_DATUM(0));
+    const auto right = halves(PG_GETARG_DATUM(1));
+    PG_RETURN_INT32(int{left > right} - int{left < right});
+}
+
 } // namespace
 
 BTreePeek::BTreePeek(Relation index) : search_(_bt_mkscankey(index, nullptr)) {
     _bt_metaversion(index, &search_->heapkeyspace, &search_->allequalimage);
     search_->keysz = IndexRelationGetNumberOfKeyAttributes(index);
+    for (int i = 0; i < search_->keysz; i++)
+        if (FmgrInfo &compare = search_->scankeys[i].sk_func; compare.fn_oid == F_UUID_CMP)
+            compare.fn_addr = compare_uuids;
 }
 
 bool BTreePeek::may_hold(Relation index, IndexKey key) {

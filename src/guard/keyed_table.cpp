@@ -141,7 +141,7 @@ TransactionId KeyedTable::count(IndexKey key, int enough, ChangingRow changing,
         bool may_have_missed = false;
 
         PushActiveSnapshot(before_scan);
-        for_each_version(key, [&](size_t, Relation table, TupleTableSlot *row) {
+        for_each_version(key, enough > 1, [&](size_t, Relation table, TupleTableSlot *row) {
             SnapshotData dirty{};
             InitDirtySnapshot(dirty);
             HeapTupleHeader version = ExecFetchSlotHeapTuple(row, false, nullptr)->t_data;

@@ -55,10 +55,11 @@ public:
     // Calls visit(leaf's number, its relation, row) for each row version with that key that some
     // snapshot can still see, committed or not, for as long as visit returns true.
     template <typename Visit>
-    void for_each_version(IndexKey key, Visit visit) const {
+    void for_each_version(IndexKey key, bool likely_present, Visit visit) const {
+        const bool peek_first = !likely_present || leaves_.size() > 1;
         bool wanted = true;
         for (size_t number = 0; wanted && number < leaves_.size(); number++) {
-            if (!may_hold(leaves_[number], key))
+            if (peek_first && !may_hold(leaves_[number], key))
                 continue;
             Scan scan(leaves_[number], rules_->scan_keys(key));
             while (wanted && scan.next())

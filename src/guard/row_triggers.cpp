@@ -11,8 +11,8 @@ namespace {
 // A guard as one of its triggers sees it, on one leaf.
 struct Site {
     const Dependencies *dependencies;
-    Definition definition{};
-    Oid index = InvalidOid; // invalid unless the guard is whole and its index complete
+    Definition definition;
+    Oid index;
     const KeyMaker *keys = nullptr;
     bool skips = false;
     // The row that the trigger sees is the row that is stored.
@@ -20,17 +20,35 @@ struct Site {
     bool update_is_final = false;
 };
 
-std::optional<Definition> find_definition(Dependencies &dependencies, Oid leaf,
-                                          const Trigger &trigger) {
-    for (const Oid table : table_and_ancestors(leaf)) {
-        // Even a writer straight into a partition must hold off ATTACH PARTITION further up.
-        dependencies.add(table, RowExclusiveLock);
+Oid find_complete_index(const Definition &guard) {
+    // Twice, because REINDEX CONCURRENTLY may just have passed the name on.
+    for (int attempt = 0; attempt < 2; attempt++)
+        if (const Oid index = find_index(guard.table, guard.index); is_complete(index))
+            return index;
+    return InvalidOid;
+}
+
+// Calls on_the_way for each table from the leaf up to the guard's own.
+template <typename OnTheWay>
+std::optional<Definition> find_definition(const TriggerData &event, OnTheWay on_the_way) {
+    for (const Oid table : table_and_ancestors(RelationGetRelid(event.tg_relation))) {
+        on_the_way(table);
         for (const Definition &guard : guards_of(table))
-            if (strcmp(guard.index, trigger.tgargs[0]) == 0 &&
-                std::string_view(trigger.tgname).starts_with(guard.trigger))
+            if (strcmp(guard.index, event.tg_trigger->tgargs[0]) == 0 &&
+                std::string_view(event.tg_trigger->tgname).starts_with(guard.trigger))
                 return guard;
     }
     return std::nullopt;
+}
+
+// A parallel restore can create the triggers while it still loads partitions, old duplicates and
+// all. Locking the root then would deadlock with it. Every dump turns check_function_bodies off, to
+// say that objects may come before what they use.
+bool is_being_restored(const TriggerData &event) {
+    if (check_function_bodies)
+        return false;
+    const std::optional<Definition> guard = find_definition(event, [](Oid) {});
+    return !guard || !OidIsValid(find_complete_index(*guard));
 }
 
 // Whether a trigger that fires after this one could change the row. Other guards never do.
@@ -46,24 +64,23 @@ bool is_followed_by_others(const TriggerData &event, int16 operation) {
 }
 
 Site *build_site(Dependencies &dependencies, const TriggerData &event) {
-    auto *site = create<Site>(&dependencies);
+    // Even a writer straight into a partition must hold off ATTACH PARTITION further up.
     const std::optional<Definition> found =
-        find_definition(dependencies, RelationGetRelid(event.tg_relation), *event.tg_trigger);
-    if (!found)
-        return site;
-    const Definition &guard = site->definition = *found;
-    Oid index = find_index(guard.table, guard.index);
-    // REINDEX CONCURRENTLY may just have passed the name on.
-    if (OidIsValid(index) && !is_complete(index))
-        index = find_index(guard.table, guard.index);
-    if (OidIsValid(index))
-        dependencies.add(index);
-    if (!is_complete(index))
-        return site;
+        find_definition(event, [&](Oid table) { dependencies.add(table, RowExclusiveLock); });
+    const Oid index = found ? find_complete_index(*found) : InvalidOid;
+    if (!found || !OidIsValid(index))
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("guard \"%s\" is broken", event.tg_trigger->tgargs[0]),
+                errdetail("Its index is missing or not valid, or one of its triggers is gone."),
+                errhint("Build the index under that name and call advisory_ingest.guard_unique(), "
+                        "or drop trigger \"%s\".",
+                        event.tg_trigger->tgname));
+    dependencies.add(index);
+    auto *site = create<Site>(&dependencies, found.value_or(Definition{}), index);
+    const Definition &guard = site->definition;
 
     Relation table = table_open(guard.table, NoLock);
     Relation index_relation = index_open(index, AccessShareLock);
-    site->index = index;
     site->keys = create<KeyMaker>(KeyExpressions::of(index_relation, table, event.tg_relation),
                                   guard.nulls_distinct);
     // A move would look like an insert, and the row be lost, if it came from outside the guard's
@@ -79,6 +96,7 @@ Site *build_site(Dependencies &dependencies, const TriggerData &event) {
 
 // What a trigger keeps for the length of a statement, whose locks keep these objects in being.
 struct Binding {
+    bool is_dormant;
     const Site *site = nullptr;
     const KeyedTable *table = nullptr;
 
@@ -91,9 +109,12 @@ struct Binding {
 const Binding *bind(const TriggerData &event, FmgrInfo &call) {
     if (call.fn_extra == nullptr) {
         rows_in_flight::watch(call.fn_mcxt);
-        call.fn_extra = in_context(call.fn_mcxt, [] { return create<Binding>(); });
+        const bool is_dormant = is_being_restored(event);
+        call.fn_extra = in_context(call.fn_mcxt, [&] { return create<Binding>(is_dormant); });
     }
     Binding &binding = *static_cast<Binding *>(call.fn_extra);
+    if (binding.is_dormant)
+        return nullptr;
     if (binding.is_current())
         return &binding;
 
@@ -101,21 +122,10 @@ const Binding *bind(const TriggerData &event, FmgrInfo &call) {
         return build_site(dependencies, event);
     });
     const Definition &guard = site.definition;
-    if (!OidIsValid(site.index)) {
-        // Every dump turns this setting off, to say that objects may come before what they use.
-        if (!check_function_bodies)
-            return nullptr;
-        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                errmsg("guard \"%s\" is broken", event.tg_trigger->tgargs[0]),
-                errdetail("Its index is missing or not valid, or one of its triggers is gone."),
-                errhint("Build the index under that name and call advisory_ingest.guard_unique(), "
-                        "or drop trigger \"%s\".",
-                        event.tg_trigger->tgname));
-    }
     const KeyedTable &table = cached<KeyedTable>(site.index, [&](Dependencies &dependencies) {
         return create<KeyedTable>(dependencies, guard.table, site.index, guard.index);
     });
-    binding = {&site, &table};
+    binding = {false, &site, &table};
     return &binding;
 }
 

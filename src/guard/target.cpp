@@ -266,21 +266,22 @@ bool Target::is_older(const Found &left, const Found &right) const {
 std::optional<Target::Found> Target::find(IndexKey key) const {
     table_->require_usable_in_snapshot();
     std::optional<Found> oldest;
-    table_->for_each_version(key, [&](size_t leaf, Relation relation, TupleTableSlot *version) {
-        ItemPointerData position = version->tts_tid;
-        // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
-        if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), version))
+    table_->for_each_version(
+        key, !last_key_was_new, [&](size_t leaf, Relation relation, TupleTableSlot *version) {
+            ItemPointerData position = version->tts_tid;
+            // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
+            if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), version))
+                return true;
+            HeapTuple tuple = ExecCopySlotHeapTuple(version);
+            const Found found{Row::of_nulls(description_), RelationGetRelid(relation), position};
+            for (int i = 0; i < description_->natts; i++)
+                if (const AttrNumber number = leaf_columns_[leaf][i]; number != InvalidAttrNumber)
+                    found.row.values[i] = heap_getattr(tuple, number, RelationGetDescr(relation),
+                                                       &found.row.nulls[i]);
+            if (!oldest || is_older(found, *oldest))
+                oldest = found;
             return true;
-        HeapTuple tuple = ExecCopySlotHeapTuple(version);
-        const Found found{Row::of_nulls(description_), RelationGetRelid(relation), position};
-        for (int i = 0; i < description_->natts; i++)
-            if (const AttrNumber number = leaf_columns_[leaf][i]; number != InvalidAttrNumber)
-                found.row.values[i] =
-                    heap_getattr(tuple, number, RelationGetDescr(relation), &found.row.nulls[i]);
-        if (!oldest || is_older(found, *oldest))
-            oldest = found;
-        return true;
-    });
+        });
     return oldest;
 }
 

@@ -69,6 +69,7 @@ extern "C" {
 #include <parser/parse_coerce.h>
 #include <parser/parse_collate.h>
 #include <pgstat.h>
+#include <port/pg_bswap.h>
 #include <replication/logicalworker.h>
 #include <rewrite/rewriteHandler.h>
 #include <rewrite/rewriteManip.h>

@@ -77,6 +77,12 @@ SELECT advisory_ingest.guard_unique('deep_k', 'skip');
 INSERT INTO deep SELECT lpad((n * 2)::text, 200) FROM generate_series(1, 3000) n, generate_series(1, 2);
 INSERT INTO deep SELECT lpad(n::text, 200) FROM generate_series(1, 7000) n ORDER BY hashint4(n);
 SELECT is((count(*), count(DISTINCT k))::text, '(7000,7000)') FROM deep;
+CREATE TABLE uuids (k uuid);
+CREATE INDEX uuids_k ON uuids (k DESC);
+SELECT advisory_ingest.guard_unique('uuids_k', 'skip');
+INSERT INTO uuids SELECT (left(md5(high::text), 16) || left(md5(low::text), 16))::uuid
+FROM generate_series(1, 2), generate_series(1, 60) high, generate_series(1, 60) low;
+SELECT is((count(*), count(DISTINCT k))::text, '(3600,3600)', 'both halves of a uuid count') FROM uuids;
 TRUNCATE deep;
 INSERT INTO deep VALUES ('a'), ('a');
 SELECT is(count(*), 1::bigint, 'nothing is remembered of a truncated index') FROM deep;
