@@ -289,6 +289,19 @@ def test_a_shard_keeps_its_place(deployment, db):
     db.execute("SELECT advisory_ingest.become_shard(1, 4)")
 
 
+@pytest.mark.parametrize("call", ["ingest_once('k', '{}')", "sharded_incr('p', 'r')"])
+def test_a_database_with_keys_of_its_own_cannot_become_one_shard_of_many(conn, call):
+    conn.execute(f"SELECT {call}")
+    with raises("55000", "already holds keys"):
+        conn.execute("SELECT advisory_ingest.become_shard(0, 4)")
+    conn.execute("SELECT advisory_ingest.become_shard(0, 1)")
+
+
+def test_a_shard_with_keys_may_be_told_its_place_again(conn):
+    for _ in range(2):
+        conn.execute("SELECT advisory_ingest.become_shard(0, 4), ingest_once('k', '{}')")
+
+
 def test_a_server_dies_in_mid_batch(deployment, proxy):
     deployment.create_stream("crash", "key int")
     keys, victim = list(range(400)), deployment.servers[1]

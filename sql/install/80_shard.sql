@@ -12,6 +12,31 @@ COMMENT ON TABLE advisory_ingest.shard IS 'This database''s place behind a proxy
 GRANT SELECT ON advisory_ingest.shard TO PUBLIC;
 SELECT pg_extension_config_dump('advisory_ingest.shard', '');
 
+CREATE FUNCTION advisory_ingest.require_no_keys() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    storage regclass;
+    has_rows boolean;
+BEGIN
+    FOR storage IN
+        SELECT oid FROM pg_class
+        WHERE relnamespace = 'advisory_ingest'::regnamespace AND relkind = 'r'
+          AND relname ~ '^(stream|counter)_.+_(log|shards)$'
+    LOOP
+        EXECUTE format('SELECT EXISTS (TABLE %s)', storage) INTO has_rows;
+        IF has_rows THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('%s already holds keys', advisory_ingest.relations_in_words(
+                                     ARRAY[storage::oid], NULL)),
+                DETAIL = 'Most of them belong to other shards, which would accept them again.',
+                HINT = 'Start with empty shards, and send the old events through the proxy.';
+        END IF;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.require_no_keys IS
+    'Internal: refuses a database whose streams or counters have been used.';
+
 CREATE FUNCTION advisory_ingest.become_shard(number integer, shards integer) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -25,6 +50,9 @@ BEGIN
             HINT = 'Shards are numbered from 0.';
     END IF;
     INSERT INTO advisory_ingest.shard VALUES (number, shards) ON CONFLICT DO NOTHING;
+    IF FOUND AND shards > 1 THEN
+        PERFORM advisory_ingest.require_no_keys();
+    END IF;
     SELECT * INTO place FROM advisory_ingest.shard;
     IF (place.number, place.shards) <> (number, shards) THEN
         RAISE object_not_in_prerequisite_state USING
