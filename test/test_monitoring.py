@@ -328,7 +328,8 @@ def is_sleeping(observer, connection):
 
 
 LONG_SAMPLE = "advisory_ingest.sample_waits('1 h', '1 h')"
-READ_HITS = "query_to_xml('TABLE hits', true, false, '')"
+# A built-in function that runs a query: it gives the value of hits as a tsquery.
+READ_HITS = "ts_rewrite('a', $$SELECT 'a'::tsquery, hits::text::tsquery FROM hits$$)"
 HOUR_FROM_HITS = f"sign(length({READ_HITS}::text)) * interval '1 h'"
 
 
@@ -385,7 +386,7 @@ def test_a_statement_gets_a_snapshot_back_after_sampling(db, conn):
         conn.execute("SAVEPOINT s; UPDATE hits SET hits = 5")
         for _ in range(8):  # enough for a generic plan
             result = conn.execute(statement, [timedelta(milliseconds=2), 1], prepare=True)
-            assert "<hits>5</hits>" in result.fetchone()[1]
+            assert result.fetchone()[1] == "'5'"
 
 
 def test_a_statement_and_its_transaction_go_on_after_sampling(db, conn):
