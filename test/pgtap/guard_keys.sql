@@ -2,7 +2,6 @@
 BEGIN;
 SELECT no_plan();
 SET client_min_messages = warning;
-CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 CREATE TYPE mood AS ENUM ('up', 'down');
 CREATE TYPE pair AS (x numeric, y int);
 
@@ -43,8 +42,6 @@ SELECT pg_temp.twins(expected, columns, key, one, other) FROM (VALUES
     (true, 'k pair', '(k)', $$'(1.0,)'$$, $$'(1,)'$$),
     (false, 'k pair', '(k record_image_ops)', $$'(1.0,1)'$$, $$'(1,1)'$$),
     (true, 'k text', '(k text_pattern_ops)', $$'a'$$, $$'a'$$),
-    (true, 'k text', '(k COLLATE blind)', $$'Bob'$$, $$'bob'$$),
-    (false, 'k text COLLATE blind', '(k COLLATE "C")', $$'Bob'$$, $$'bob'$$),
     (true, 'k text', '(k)', $$repeat('long', 5000)$$, $$repeat('long', 5000)$$),
     (true, 'k text', '(lower(k))', $$'Bob'$$, $$'bob'$$),
     (false, 'a text, b text', '(a, b)', $$'ab', 'c'$$, $$'a', 'bc'$$),
@@ -61,6 +58,15 @@ SELECT pg_temp.twins(expected, columns, key, one, other) FROM (VALUES
 
 SELECT pg_temp.twins(true, 'a int, b int', '(a, b)', '1, NULL', '1, NULL', nulls_distinct => false);
 SELECT pg_temp.twins(false, 'a int, b int', '(a, b)', '1, NULL', 'NULL, 1', nulls_distinct => false);
+
+SELECT EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu') AS has_icu \gset
+\if :has_icu
+CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+SELECT pg_temp.twins(true, 'k text', '(k COLLATE blind)', $$'Bob'$$, $$'bob'$$);
+SELECT pg_temp.twins(false, 'k text COLLATE blind', '(k COLLATE "C")', $$'Bob'$$, $$'bob'$$);
+\else
+SELECT skip('the server was built without ICU');
+\endif
 
 CREATE TABLE t (a int, b int, live boolean);
 CREATE INDEX t_a ON t (a) WHERE live;
