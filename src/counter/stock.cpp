@@ -33,6 +33,9 @@ public:
         return outcome == Outcome::taken;
     }
 
+    // The row that run() took from, as it was. Nothing if it went by way of the gate.
+    std::optional<Shard> source() const { return source_; }
+
 private:
     enum class Outcome { taken, refused, again };
 
@@ -54,6 +57,7 @@ private:
     Outcome take_from(const Shard &shard) {
         table_.update(product_, shard, shard.value - amount_);
         counter_.last_taken_from = shard.number;
+        source_ = shard;
         return Outcome::taken;
     }
 
@@ -158,7 +162,20 @@ private:
     const Counter &counter_;
     Datum product_;
     int64 amount_;
+    std::optional<Shard> source_;
 };
+
+// Units go back to the row that they came from. A drop_products that is waiting for that row would
+// not see another, and the units would outlive it. One that waits for the gate looks again.
+void put_back(ShardTable &table, const Line &line, const std::optional<Shard> &source) {
+    if (!source)
+        return deposit(table, {&line, 1});
+    table.look_again();
+    const std::optional<Shard> shard = table.find(line.product, source->number);
+    if (!shard)
+        elog(ERROR, "could not find an updated shard");
+    table.update(line.product, *shard, source->value);
+}
 
 } // namespace
 
@@ -174,13 +191,20 @@ bool is_any_short(ShardTable &table, std::span<const Line> lines) {
 }
 
 bool withdraw(ShardTable &table, std::span<const Line> lines) {
-    for (size_t done = 0; done < lines.size(); done++) {
-        if (!Withdrawal(table, lines[done]).run()) {
-            deposit(table, lines.first(done));
-            return false;
-        }
+    Vector<std::optional<Shard>> sources;
+    for (const Line &line : lines) {
+        Withdrawal withdrawal(table, line);
+        if (!withdrawal.run())
+            break;
+        sources.push_back(withdrawal.source());
     }
-    return true;
+    if (sources.size() == lines.size())
+        return true;
+    for (size_t i = 0; i < sources.size(); i++) {
+        CHECK_FOR_INTERRUPTS();
+        put_back(table, lines[i], sources[i]);
+    }
+    return false;
 }
 
 } // namespace advisory_ingest

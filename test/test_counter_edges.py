@@ -1,0 +1,21 @@
+"""Counters where a drop, a snapshot or a right meets a call."""
+
+from pgcluster import in_thread, wait_until_blocked
+
+
+def test_a_refused_cart_leaves_no_units_in_a_product_that_is_being_dropped(db, conn):
+    conn.execute("SELECT advisory_ingest.create_counter('stock', bounded => true, shards => 1)")
+    rival, buyer, owner = db.connect(autocommit=False), db.connect(), db.connect()
+    # The open restock sends the delivery to another row than a later increment would choose.
+    rival.execute("SELECT sharded_incr('other', 'delivery', 1, 'stock')")
+    conn.execute("SELECT sharded_incr_batch('{a,b}', '{delivery,delivery}', '{5,1}', 'stock')")
+    rival.commit()
+
+    assert rival.value("SELECT sharded_take('b', 'first', 1, 'stock')") == "taken"
+    cart = in_thread(buyer.value, "SELECT sharded_take_all('{a,b}', 'cart', '{3,1}', 'stock')")
+    wait_until_blocked(conn, buyer)
+    dropped = in_thread(owner.value, "SELECT advisory_ingest.drop_products('{a}', 'stock')")
+    wait_until_blocked(conn, owner)
+    rival.commit()
+    assert (cart.result(), dropped.result()) == ("refused", 1)
+    assert conn.value("SELECT sharded_value('a', 'stock')") == 0
