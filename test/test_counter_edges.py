@@ -1,5 +1,8 @@
 """Counters where a drop, a snapshot or a right meets a call."""
 
+import psycopg
+import pytest
+
 from pgcluster import in_thread, wait_until_blocked
 
 
@@ -19,3 +22,18 @@ def test_a_refused_cart_leaves_no_units_in_a_product_that_is_being_dropped(db, c
     rival.commit()
     assert (cart.result(), dropped.result()) == ("refused", 1)
     assert conn.value("SELECT sharded_value('a', 'stock')") == 0
+
+
+@pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
+@pytest.mark.parametrize("amount", [10, 11])
+def test_an_old_snapshot_cannot_take_the_initial_units_of_a_dropped_product_again(
+    db, conn, level, amount
+):
+    conn.execute("SELECT advisory_ingest.create_counter('quota', bounded => true, initial => 10)")
+    conn.execute("SELECT sharded_take('p', 'first', 10, 'quota')")
+    late = db.connect()
+    late.execute(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
+    conn.execute("SELECT advisory_ingest.drop_products('{p}', 'quota')")
+    late.execute("SELECT sharded_incr('p', 'bonus', 1, 'quota')")
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        late.execute("SELECT sharded_take('p', 'second', %s, 'quota')", [amount])

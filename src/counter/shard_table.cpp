@@ -336,6 +336,15 @@ void ShardTable::insert(Datum product, int32 number, int64 value) {
 }
 
 bool ShardTable::insert_gate(Datum product, int64 value) {
+    // A gate that was dropped after the transaction's snapshot would count along with the new one.
+    if (IsolationUsesXactSnapshot())
+        scan_versions(
+            rows_of(product).number(BTEqualStrategyNumber, F_INT4EQ, gate_shard),
+            [&](const Shard &) {
+                if (table_tuple_satisfies_snapshot(table_, slot_, GetTransactionSnapshot()))
+                    raise_serialization_failure();
+                return true;
+            });
     bool inserted = false;
     as_role(counter_.owner, [&] {
         with_spi([&] {
