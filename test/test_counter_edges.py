@@ -37,3 +37,18 @@ def test_an_old_snapshot_cannot_take_the_initial_units_of_a_dropped_product_agai
     late.execute("SELECT sharded_incr('p', 'bonus', 1, 'quota')")
     with pytest.raises(psycopg.errors.SerializationFailure):
         late.execute("SELECT sharded_take('p', 'second', %s, 'quota')", [amount])
+
+
+def test_a_grant_covers_the_schema_of_the_extension(db):
+    conn = db.cluster.create_database("apart", extension=False).connect()
+    conn.execute(
+        """CREATE SCHEMA tools; CREATE EXTENSION advisory_ingest SCHEMA tools;
+           BEGIN; CREATE ROLE clerk; CREATE ROLE auditor;
+           SELECT advisory_ingest.grant_counter('default', 'clerk'),
+                  advisory_ingest.grant_counter('default', 'auditor', read_only => true)"""
+    )
+    conn.execute("SET ROLE clerk")
+    assert conn.value("SELECT tools.sharded_incr('p', 'r')")
+    conn.execute("SET ROLE auditor")
+    assert conn.value("SELECT tools.sharded_value('p')") == 1
+    conn.execute("ROLLBACK")

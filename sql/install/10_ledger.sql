@@ -111,6 +111,24 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.require_ledger_owner IS
     'Internal: locks a stream''s or counter''s name, and raises unless the caller owns it.';
 
+CREATE FUNCTION advisory_ingest.grant_schemas(role name, target regclass DEFAULT NULL) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    needed regnamespace;
+BEGIN
+    FOR needed IN
+        SELECT schema
+        FROM (SELECT relnamespace FROM pg_class WHERE oid = target
+              UNION SELECT extnamespace FROM pg_extension WHERE extname = 'advisory_ingest') used (schema)
+        WHERE NOT has_schema_privilege(role, schema, 'USAGE')
+    LOOP
+        EXECUTE format('GRANT USAGE ON SCHEMA %s TO %I', needed, role);
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.grant_schemas IS
+    'Internal: lets a role use the schemas of the everyday functions and of a target.';
+
 CREATE FUNCTION advisory_ingest.should_create(kind text, name text, if_not_exists boolean) RETURNS boolean
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

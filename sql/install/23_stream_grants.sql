@@ -15,14 +15,10 @@ BEGIN
     PERFORM advisory_ingest.require_ledger_owner('stream', name);
     PERFORM advisory_ingest.require_argument('role', role);
     EXECUTE format('GRANT INSERT ON %s TO %I', advisory_ingest.storage('stream', name, 'pages'), role);
+    PERFORM advisory_ingest.grant_schemas(role, target);
 
     FOR needed IN
         SELECT format('INSERT ON %s', target) WHERE target IS NOT NULL
-        UNION
-        SELECT format('USAGE ON SCHEMA %s', schema::regnamespace)
-        FROM (SELECT relnamespace FROM pg_class WHERE oid = target
-              UNION SELECT extnamespace FROM pg_extension WHERE extname = 'advisory_ingest') used (schema)
-        WHERE NOT has_schema_privilege(role, schema, 'USAGE')
         UNION
         SELECT format('USAGE ON SEQUENCE %s', s.oid::regclass)
         FROM pg_attrdef d

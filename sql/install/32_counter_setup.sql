@@ -112,6 +112,7 @@ BEGIN
     PERFORM advisory_ingest.require_ledger_owner('counter', name);
     PERFORM advisory_ingest.require_argument('role', role),
             advisory_ingest.require_argument('read_only', read_only);
+    PERFORM advisory_ingest.grant_schemas(role);
     EXECUTE format('GRANT SELECT ON %s TO %I', advisory_ingest.granted_relations(name), role);
     EXECUTE format(CASE WHEN read_only THEN 'REVOKE INSERT ON %s FROM %I' ELSE 'GRANT INSERT ON %s TO %I' END,
                    pages, role);
