@@ -52,3 +52,10 @@ def test_a_grant_covers_the_schema_of_the_extension(db):
     conn.execute("SET ROLE auditor")
     assert conn.value("SELECT tools.sharded_value('p')") == 1
     conn.execute("ROLLBACK")
+
+
+def test_row_security_on_the_shards_is_refused_and_not_passed_over(conn):
+    conn.execute("SELECT sharded_incr('secret', 'r')")
+    conn.execute("ALTER TABLE advisory_ingest.counter_default_shards ENABLE ROW LEVEL SECURITY")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="row security"):
+        conn.execute("SELECT sharded_value('secret')")

@@ -42,6 +42,9 @@ void check_shard_table(const char *name, Relation table, Relation log, const Key
     if (!has_shard_columns(table, product))
         raise_unusable(name, "Its table of shards must be logged, and have the columns that it was "
                              "made with.");
+    if (table->rd_rel->relrowsecurity)
+        raise_unusable(name, "Its table of shards must not have row security, as no policy would "
+                             "be applied.");
     List *indexes = RelationGetIndexList(table);
     // The next look at a catalog can clear this field.
     if (!OidIsValid(table->rd_pkindex))
