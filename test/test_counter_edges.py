@@ -59,3 +59,26 @@ def test_row_security_on_the_shards_is_refused_and_not_passed_over(conn):
     conn.execute("ALTER TABLE advisory_ingest.counter_default_shards ENABLE ROW LEVEL SECURITY")
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="row security"):
         conn.execute("SELECT sharded_value('secret')")
+
+
+@pytest.mark.parametrize("call", ["sharded_take('p', i, 1, 's')", "sharded_value('p', 's')"])
+@pytest.mark.parametrize("deliveries", [1, 3])
+def test_reading_rows_that_a_long_transaction_has_emptied_stays_cheap(db, conn, call, deliveries):
+    conn.execute("SELECT advisory_ingest.create_counter('s', bounded => true)")
+    suppliers = [db.connect(autocommit=False) for _ in range(deliveries)]
+    for number, supplier in enumerate(suppliers):
+        supplier.execute("SELECT sharded_incr('p', %s, %s, 's')", [number, 9000 // deliveries])
+    for supplier in suppliers:
+        supplier.commit()
+    with conn.transaction():
+        sale = "SELECT DISTINCT sharded_take('p', -i, 1, 's') FROM generate_series(1, 9000) i"
+        assert conn.column(sale) == ["taken"]
+        calls = f"SELECT {call} FROM generate_series(1, 100) i"
+        assert set(conn.column(calls)) in ({"refused"}, {0})
+        plan = conn.value(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {calls}")[0]["Plan"]
+        # The old versions fill some fifty pages.
+        assert plan["Shared Hit Blocks"] < 100 * 30
+        conn.execute("SAVEPOINT s; SELECT sharded_release('p', -1, 's')")
+        assert conn.value("SELECT sharded_value('p', 's')") == 1
+        conn.execute("ROLLBACK TO s")
+        assert conn.value("SELECT sharded_value('p', 's')") == 0

@@ -31,6 +31,11 @@ void remember_address(uint64 key, ItemPointerData address) {
     static_cast<Hint *>(hash_search(hints, &key, HASH_ENTER, nullptr))->address = address;
 }
 
+// A product's key leads to the row that was updated last, and this one to the row of that number.
+uint64 key_of_row(uint64 product_key, int32 number) {
+    return product_key + 1 + number;
+}
+
 Relation open_primary_key(Relation table) {
     if (!table->rd_indexvalid)
         list_free(RelationGetIndexList(table));
@@ -139,7 +144,32 @@ void ShardTable::scan_latest(Filter filter, Visit visit) {
     });
 }
 
+// A scan walks every old version of the rows that this transaction keeps updating. If there are
+// such rows, this steps from number to number instead, so that find() can go straight to them.
+template <typename Visit>
+void ShardTable::scan_product(Datum product, Visit visit) {
+    if (!busy_own_shard(product))
+        return scan_latest(rows_of(product), visit);
+    for (int32 number = -1;;) {
+        CHECK_FOR_INTERRUPTS();
+        const int32 previous = number;
+        scan(rows_of(product).number(BTGreaterStrategyNumber, F_INT4GT, previous), SnapshotAny,
+             [&](const Shard &any_version) {
+                 number = any_version.number;
+                 return false;
+             });
+        if (number == previous)
+            return;
+        if (const std::optional<Shard> shard = find(product, number); shard && !visit(*shard))
+            return;
+    }
+}
+
 Total ShardTable::total_in_transaction(Datum product) {
+    if (!IsolationUsesXactSnapshot() && busy_own_shard(product)) {
+        look_again();
+        return total_of(shards_of(product));
+    }
     Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
     Total total = counter_.initial;
     scan(rows_of(product), snapshot, [&](const Shard &shard) {
@@ -152,7 +182,7 @@ Total ShardTable::total_in_transaction(Datum product) {
 
 std::span<Shard> ShardTable::shards_of(Datum product) {
     Vector<Shard> shards;
-    scan_latest(rows_of(product), [&](const Shard &shard) {
+    scan_product(product, [&](const Shard &shard) {
         shards.push_back(shard);
         return true;
     });
@@ -160,7 +190,9 @@ std::span<Shard> ShardTable::shards_of(Datum product) {
 }
 
 std::optional<Shard> ShardTable::find(Datum product, int32 number) {
-    std::optional<Shard> found;
+    std::optional<Shard> found = busy_own_shard(product, number);
+    if (found)
+        return found;
     scan_latest(rows_of(product).number(BTEqualStrategyNumber, F_INT4EQ, number),
                 [&](const Shard &shard) {
                     found = shard;
@@ -172,7 +204,7 @@ std::optional<Shard> ShardTable::find(Datum product, int32 number) {
 // The gate comes first, and after it the sum can only grow.
 bool ShardTable::has_at_least(Datum product, int64 amount) {
     Total total = counter_.initial;
-    scan_latest(rows_of(product), [&](const Shard &shard) {
+    scan_product(product, [&](const Shard &shard) {
         total += shard.value;
         return total < amount;
     });
@@ -236,10 +268,10 @@ uint64 ShardTable::hint_key(Datum product) const {
     return counter_.product.hash(product, counter_.shard_table);
 }
 
-std::optional<Shard> ShardTable::busy_own_shard(Datum product) {
+std::optional<Shard> ShardTable::busy_own_shard(Datum product, std::optional<int32> number) {
     if (hints == nullptr)
         return std::nullopt;
-    const uint64 key = hint_key(product);
+    const uint64 key = number ? key_of_row(hint_key(product), *number) : hint_key(product);
     auto *hint = static_cast<Hint *>(hash_search(hints, &key, HASH_FIND, nullptr));
     // The table may have been truncated or rewritten since.
     if (hint == nullptr ||
@@ -248,6 +280,7 @@ std::optional<Shard> ShardTable::busy_own_shard(Datum product) {
         return std::nullopt;
     const Shard shard = current_shard();
     const bool is_ours = TransactionIdIsCurrentTransactionId(shard.writer) &&
+                         shard.number == number.value_or(shard.number) &&
                          counter_.product.equal(current_product(), product);
     ExecClearTuple(slot_);
     return is_ours ? std::optional(shard) : std::nullopt;
@@ -318,8 +351,11 @@ void ShardTable::update(Datum product, const Shard &shard, int64 value) {
     compat::update_heap_row(table_, &address, row);
     if (!HeapTupleIsHeapOnly(row))
         add_index_entries(row, false);
-    if (TransactionIdIsCurrentTransactionId(shard.writer))
-        remember_address(hint_key(product), row->t_self);
+    if (TransactionIdIsCurrentTransactionId(shard.writer)) {
+        const uint64 key = hint_key(product);
+        remember_address(key, row->t_self);
+        remember_address(key_of_row(key, shard.number), row->t_self);
+    }
 }
 
 void ShardTable::remove(const Shard &shard) {

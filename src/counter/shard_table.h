@@ -64,8 +64,8 @@ public:
     TotalRange possible_totals(Datum product);
 
     // A row that this transaction keeps updating. Nobody can prune its old versions yet, so finding
-    // it through the index would get slower each time.
-    std::optional<Shard> busy_own_shard(Datum product);
+    // it through the index would get slower each time. With no number, the one updated last.
+    std::optional<Shard> busy_own_shard(Datum product, std::optional<int32> number = std::nullopt);
 
     // Whether another transaction held the row at the last look. Much cheaper than a failed lock.
     bool seems_busy(const Shard &shard) const;
@@ -93,6 +93,8 @@ private:
     void scan_versions(Filter filter, Visit visit);
     template <typename Visit>
     void scan_latest(Filter filter, Visit visit);
+    template <typename Visit>
+    void scan_product(Datum product, Visit visit);
     Filter rows_of(Datum product) const;
 
     Shard current_shard() const;
