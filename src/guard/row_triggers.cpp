@@ -57,6 +57,7 @@ bool is_followed_by_others(const TriggerData &event, int16 operation) {
     return std::ranges::any_of(std::span(triggers->triggers, triggers->numtriggers),
                                [&](const Trigger &other) {
                                    return strcmp(other.tgname, event.tg_trigger->tgname) > 0 &&
+                                          other.tgenabled != TRIGGER_DISABLED &&
                                           TRIGGER_TYPE_MATCHES(other.tgtype, TRIGGER_TYPE_ROW,
                                                                TRIGGER_TYPE_BEFORE, operation) &&
                                           !is_claim_function(other.tgfoid);
@@ -83,12 +84,12 @@ Site *build_site(Dependencies &dependencies, const TriggerData &event) {
     Relation index_relation = index_open(index, AccessShareLock);
     site->keys = create<KeyMaker>(KeyExpressions::of(index_relation, table, event.tg_relation),
                                   guard.nulls_distinct);
-    // A move would look like an insert, and the row be lost, if it came from outside the guard's
-    // reach or through logical replication.
-    site->skips = guard.on_duplicate == OnDuplicate::skip && !table->rd_rel->relispartition &&
-                  !IsLogicalWorker();
     site->insert_is_final = !is_followed_by_others(event, TRIGGER_TYPE_INSERT);
     site->update_is_final = !is_followed_by_others(event, TRIGGER_TYPE_UPDATE);
+    // A move would look like an insert, and the row be lost, if it came from outside the guard's
+    // reach or through logical replication. Nor may a row be dropped for a key that can change.
+    site->skips = guard.on_duplicate == OnDuplicate::skip && !table->rd_rel->relispartition &&
+                  !IsLogicalWorker() && site->insert_is_final;
     index_close(index_relation, NoLock);
     table_close(table, NoLock);
     return site;
