@@ -198,15 +198,19 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     new_row->tts_tableOid = row.leaf;
     const IndexKey key = site.keys->key_of(new_row);
     row.needs_verdict = !(is_update ? site.update_is_final : site.insert_is_final);
+    const IndexKey old_key = is_update ? site.keys->key_of(event.tg_trigslot) : IndexKey{};
     if (is_update)
         row.replaces = event.tg_trigslot->tts_tid;
+    if (!old_key.empty())
+        row.old_key = table.lock_for(old_key);
 
-    const Change change = is_update
-                              ? kind_of_update(table, site.keys->key_of(event.tg_trigslot), key)
-                              : kind_of_insert(table, previous, key);
+    const Change change =
+        is_update ? kind_of_update(table, old_key, key) : kind_of_insert(table, previous, key);
     if (key.empty() || change == Change::update_keeping_key) {
-        if (previous)
+        if (previous) {
             previous->unlock();
+            row.needs_verdict |= previous->old_key_is_taken;
+        }
     } else if (const Census census = claim(row, previous, key); census.holders > 0) {
         if (site.skips && change == Change::insert) {
             require_visible_writer(table.subject(), census.holder_writer);

@@ -64,9 +64,12 @@ void add(const RowInFlight &row) {
         RegisterResourceReleaseCallback(end_of_resource_owner, nullptr);
     }
     // A transaction's locks do not hold up its own nested statements.
-    for (RowInFlight &outer : rows)
-        if (outer.lock && same_guard(*outer.table, *row.table))
-            outer.needs_verdict = true;
+    for (RowInFlight &outer : rows) {
+        if (same_guard(*outer.table, *row.table)) {
+            outer.needs_verdict |= outer.lock.has_value();
+            outer.old_key_is_taken |= row.lock && row.lock == outer.old_key;
+        }
+    }
     rows.push_back(row);
 }
 

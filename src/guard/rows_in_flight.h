@@ -17,6 +17,9 @@ struct RowInFlight {
     const KeyMaker *keys = nullptr; // for rows of that leaf
 
     ItemPointerData replaces{}; // for an update, the old version
+    // Between two partitions a row holds no key, and a nested statement can take the old one.
+    std::optional<LockId> old_key = std::nullopt; // not locked
+    bool old_key_is_taken = false;
     std::optional<LockId> lock = std::nullopt;
     bool needs_verdict = true;
     // Set by get-or-create, for a row whose statement is yet to start: the key that it found

@@ -66,6 +66,16 @@ INSERT INTO child SELECT id, month FROM t WHERE k = 'twin';
 UPDATE t SET month = month - 1 WHERE k = 'twin';
 SELECT is(pg_temp.months('twin'), '{1,2}', 'rows with children move');
 
+CREATE FUNCTION leave_copy() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO t (k, month) VALUES (NEW.note, 1);
+    RETURN NEW;
+END $$;
+CREATE TRIGGER leave_copy BEFORE INSERT ON march FOR EACH ROW EXECUTE FUNCTION leave_copy();
+SELECT pg_temp.is_refused($$UPDATE t SET month = 3, note = k WHERE k = 'a'$$);
+SELECT lives_ok($$UPDATE t SET month = 3, note = 'other' WHERE k = 'twin' AND month = 2$$,
+                'an old twin moves while a trigger takes another key');
+
 CREATE TABLE lone (k text, month int);
 CREATE INDEX lone_k ON lone (k);
 SELECT advisory_ingest.guard_unique('lone_k', 'skip');
