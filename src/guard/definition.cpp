@@ -1,5 +1,6 @@
 #include "guard/definition.h"
 
+#include "server/list.h"
 #include "server/statement.h"
 
 namespace advisory_ingest::guard {
@@ -106,11 +107,15 @@ std::optional<Definition> guard_on(Oid table, const char *index) {
 // Triggers fire in the order of their names, and "~" puts the guard after those that may change the
 // key. The number follows from the names so that one schema always dumps to the same text.
 const char *unused_trigger_name(Oid table, const char *index) {
+    // CREATE OR REPLACE would overwrite a partition's own trigger of that name.
+    const List *tables = find_all_inheritors(table, NoLock, nullptr);
     for (uint32 number = hash_combine(string_hash(get_rel_name(table), NAMEDATALEN),
                                       string_hash(index, NAMEDATALEN));
          ; number++) {
         const char *name = psprintf("~guard_%08x", number);
-        if (!OidIsValid(get_trigger_oid(table, name, true)))
+        if (std::ranges::none_of(cells(tables), [&](const ListCell &cell) {
+                return OidIsValid(get_trigger_oid(lfirst_oid(&cell), name, true));
+            }))
             return name;
     }
 }

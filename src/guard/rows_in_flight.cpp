@@ -15,8 +15,12 @@ namespace {
 // Outer statements come first. No row outlives its resource owner, and so its transaction.
 Vector<RowInFlight> rows;
 
+bool same_name(const KeyedTable &left, const KeyedTable &right) {
+    return strcmp(left.subject().name, right.subject().name) == 0;
+}
+
 bool same_guard(const KeyedTable &left, const KeyedTable &right) {
-    return left.table() == right.table() && strcmp(left.subject().name, right.subject().name) == 0;
+    return left.table() == right.table() && same_name(left, right);
 }
 
 // Removes the innermost row that matches.
@@ -63,14 +67,19 @@ void add(const RowInFlight &row) {
         in_context(TopMemoryContext, [] { rows.reserve(8); });
         RegisterResourceReleaseCallback(end_of_resource_owner, nullptr);
     }
-    // A transaction's locks do not hold up its own nested statements.
+    bool has_namesake = false;
     for (RowInFlight &outer : rows) {
         if (same_guard(*outer.table, *row.table)) {
+            // A transaction's locks do not hold up its own nested statements.
             outer.needs_verdict |= outer.lock.has_value();
             outer.old_key_is_taken |= row.lock && row.lock == outer.old_key;
+        } else if (outer.leaf == row.leaf && same_name(*outer.table, *row.table)) {
+            // Guards at two levels, in two schemas: take_stored() cannot tell their rows apart.
+            outer.needs_verdict = has_namesake = true;
         }
     }
     rows.push_back(row);
+    rows.back().needs_verdict |= has_namesake;
 }
 
 bool is_announced(const KeyedTable &table, IndexKey key) {

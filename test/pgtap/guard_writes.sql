@@ -85,6 +85,18 @@ ALTER TABLE parent ATTACH PARTITION lone FOR VALUES IN (1);
 INSERT INTO parent VALUES ('a', 1), ('a', 2);
 SELECT pg_temp.is_refused('UPDATE parent SET month = 1');
 
+-- A partition in another schema, with a guard of its own under the same names
+CREATE SCHEMA tenant;
+CREATE TABLE same (a int, b int) PARTITION BY LIST (a);
+CREATE TABLE tenant.same PARTITION OF same DEFAULT;
+CREATE INDEX same_key ON tenant.same (b);
+CREATE INDEX same_key ON same (a);
+SELECT advisory_ingest.guard_unique('tenant.same_key');
+SELECT advisory_ingest.guard_unique('same_key');
+INSERT INTO same VALUES (1, 1);
+SELECT pg_temp.is_refused('INSERT INTO same VALUES (1, 2)');
+SELECT pg_temp.is_refused('INSERT INTO same VALUES (2, 1)');
+
 -- Other triggers
 CREATE TABLE u (id int PRIMARY KEY, k text, note text);
 CREATE INDEX u_k ON u (k);
