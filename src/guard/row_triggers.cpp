@@ -43,9 +43,10 @@ std::optional<Definition> find_definition(const TriggerData &event, OnTheWay on_
 
 // A parallel restore can create the triggers while it still loads partitions, old duplicates and
 // all. Locking the root then would deadlock with it. Every dump turns check_function_bodies off, to
-// say that objects may come before what they use.
+// say that objects may come before what they use. So can anyone, but only an owner restores.
 bool is_being_restored(const TriggerData &event) {
-    if (check_function_bodies)
+    if (check_function_bodies ||
+        !compat::owns_relation(RelationGetRelid(event.tg_relation), GetUserId()))
         return false;
     const std::optional<Definition> guard = find_definition(event, [](Oid) {});
     return !guard || !OidIsValid(find_complete_index(*guard));

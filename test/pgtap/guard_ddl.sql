@@ -95,6 +95,12 @@ SELECT throws_ok($$INSERT INTO t VALUES ('z', 1)$$, '55000', NULL, 'without its 
 SELECT is(state, 'broken') FROM advisory_ingest.guards;
 SELECT lives_ok($$SET check_function_bodies = off; INSERT INTO t VALUES ('z', 1); RESET check_function_bodies$$,
                 'except in a restore');
+CREATE ROLE writer;
+GRANT INSERT ON t TO writer;
+SELECT throws_ok($$SET ROLE writer; SET check_function_bodies = off; INSERT INTO t VALUES ('z', 1)$$,
+                 '55000', NULL, 'which only an owner can claim to be');
+RESET ROLE;
+RESET check_function_bodies;
 CREATE INDEX t_k ON t (key);
 SELECT throws_ok($$INSERT INTO t VALUES ('z', 1)$$, '23505');
 ALTER EVENT TRIGGER advisory_ingest_guard_start ENABLE ALWAYS;
