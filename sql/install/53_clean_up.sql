@@ -127,7 +127,9 @@ CREATE FUNCTION advisory_ingest.foreign_key_sql(index regclass)
 RETURNS TABLE (description text, find_child text, move_children text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('foreign key "%s" of table %s', c.conname, c.conrelid::regclass),
-           format('SELECT EXISTS (SELECT FROM %s AS child, %s WHERE %s)', child, losers, refers),
+           -- An outer EXISTS would be planned for an early match, and usually there is none.
+           format('SELECT count(*) > 0 FROM %s WHERE EXISTS (SELECT FROM %s AS child WHERE %s)',
+                  losers, child, refers),
            format('UPDATE %s AS child SET %s FROM %s,'
                   ' LATERAL (SELECT %s FROM %s WHERE tableoid = l.kept_leaf AND ctid = l.kept_tid'
                   '          OFFSET 0) AS kept WHERE %s AND (kept.*) IS NOT NULL',

@@ -102,5 +102,24 @@ SELECT results_eq('TABLE note', 'VALUES (1, 2)');
 SELECT throws_like($$SELECT advisory_ingest.promote('t_k')$$, '%must include the partition key%');
 SELECT alike(next_step, '-- none%partition key%') FROM advisory_ingest.guards;
 
+-- The work grows no faster than the job.
+CREATE TABLE big (id int PRIMARY KEY, k int);
+CREATE INDEX big_k ON big (k);
+INSERT INTO big SELECT i, i % 2000 FROM generate_series(1, 3000) AS i;
+CREATE TABLE big_child (id int REFERENCES big);
+INSERT INTO big_child SELECT i % 20 + 1 FROM generate_series(1, 1000) AS i;
+ANALYZE big, big_child;
+CREATE FUNCTION pg_temp.vain_comparisons(query text) RETURNS numeric LANGUAGE plpgsql AS $$
+DECLARE
+    plan jsonb;
+BEGIN
+    EXECUTE 'EXPLAIN (ANALYZE, FORMAT JSON) ' || query INTO plan;
+    RETURN (SELECT coalesce(sum(n::numeric), 0)
+            FROM jsonb_path_query(plan, 'strict $.**."Rows Removed by Join Filter"') AS n);
+END $$;
+SELECT advisory_ingest.count_losers('big_k', NULL, advisory_ingest.start_clean_up('big_k'));
+SELECT cmp_ok(pg_temp.vain_comparisons(find_child), '<', 10000.0, 'not every loser meets every child')
+FROM advisory_ingest.foreign_key_sql('big_k');
+
 SELECT * FROM finish();
 ROLLBACK;
