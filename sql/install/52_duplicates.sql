@@ -7,7 +7,9 @@ CREATE FUNCTION advisory_ingest.key_sql(
     OUT target regclass,
     OUT source text,     -- the table, for FROM
     OUT duplicates text, -- a query for the list of duplicated keys, with their copies
-    OUT has_key text,    -- a condition on the table's rows: that they have the key in "listed"
+    -- An expression over a listed key. Its value is a condition on the table's rows: that they have
+    -- the key in "listed". An index can serve it, as keys with other nulls get other conditions.
+    OUT has_key text,
     OUT key_as_text text)
 -- Its callers turn index scans off, but not for the catalogs' sake.
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_indexscan = on SET jit = off AS $$
@@ -55,11 +57,11 @@ BEGIN
                       FILTER (WHERE nulls_distinct),
                   string_agg(n::text, ', '),
                   string_agg(format('%s USING %s', n, less), ', ' ORDER BY n)),
-           predicate || string_agg(
-               format(CASE WHEN nulls_distinct THEN ' AND (%s) %s listed.%s'
-                           ELSE ' AND ((%s) %s listed.%s OR (%1$s) IS NOT DISTINCT FROM NULL'
-                                ' AND listed.%3$s IS NOT DISTINCT FROM NULL)' END,
-                      value, equal, name), ''),
+           quote_literal(predicate) || string_agg(
+               format(' || CASE WHEN %s IS DISTINCT FROM NULL THEN %L ELSE %L END', name,
+                      format(' AND (%s) %s listed.%s', value, equal, name),
+                      format(' AND (%s) IS NOT DISTINCT FROM NULL AND listed.%s IS NOT DISTINCT FROM NULL',
+                             value, name)), ''),
            format(CASE WHEN count(*) > 1 THEN 'ROW(%s)' ELSE '%s' END || '::pg_catalog.text',
                   string_agg(name, ', ' ORDER BY n))
     INTO duplicates, has_key, key_as_text

@@ -89,15 +89,18 @@ COMMENT ON FUNCTION advisory_ingest.archive_for IS
 -- The statements of one batch. They are run under the caller's search_path, on which "keep" and
 -- the table's triggers may rely.
 CREATE FUNCTION advisory_ingest.batch_sql(
-    index regclass, keep text, locking boolean,
+    index regclass, keep text, locking boolean, first_key bigint, last_key bigint,
     OUT lock_table text, OUT list_losers text, OUT remove text, OUT archive regclass)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     key record := advisory_ingest.key_sql(index);
+    conditions text[];
 BEGIN
+    EXECUTE format('SELECT array_agg(DISTINCT %s) FROM pg_temp.advisory_ingest_keys'
+                   ' WHERE "key number" BETWEEN $1 AND $2', key.has_key)
+    INTO conditions USING first_key, last_key;
     -- FOR UPDATE waits for whoever is giving a row a child, and lets nobody give it another.
-    list_losers := format(
-        'INSERT INTO pg_temp.advisory_ingest_losers'
+    SELECT 'INSERT INTO pg_temp.advisory_ingest_losers' || string_agg(format(
         ' SELECT leaf, tid, kept_leaf, kept_tid FROM pg_temp.advisory_ingest_keys AS listed, LATERAL ('
         '   SELECT tableoid AS leaf, ctid AS tid, pg_catalog.row_number() OVER twins AS place,'
         '          pg_catalog.first_value(tableoid) OVER twins AS kept_leaf,'
@@ -105,9 +108,10 @@ BEGIN
         '   FROM (SELECT tableoid, ctid, * FROM %s WHERE %s %s) AS %I'
         '   WINDOW twins AS (ORDER BY %s)) AS ranked'
         ' WHERE "key number" BETWEEN $1 AND $2 AND place > 1',
-        key.source, key.has_key, CASE WHEN locking THEN 'FOR UPDATE' END,
+        key.source, has_key, CASE WHEN locking THEN 'FOR UPDATE' END,
         (SELECT relname FROM pg_class WHERE oid = key.target),
-        concat_ws(E'\n, ', keep, advisory_ingest.oldest_first(key.target)));
+        concat_ws(E'\n, ', keep, advisory_ingest.oldest_first(key.target))), ' UNION ALL')
+    INTO list_losers FROM unnest(coalesce(conditions, '{false}')) AS has_key;
     IF locking THEN
         lock_table := format('LOCK %s IN ROW EXCLUSIVE MODE', key.source);
         archive := advisory_ingest.archive_for(index);
@@ -186,7 +190,7 @@ CREATE FUNCTION advisory_ingest.remove_batch(
     OUT removed bigint, OUT archive regclass)
 LANGUAGE plpgsql SET row_security = off SET jit = off AS $$
 DECLARE
-    batch record := advisory_ingest.batch_sql(index, keep, true);
+    batch record := advisory_ingest.batch_sql(index, keep, true, first_key, last_key);
     callers_timeout text := pg_catalog.current_setting('lock_timeout');
     foreign_key record;
     losers bigint;
@@ -227,7 +231,7 @@ LANGUAGE plpgsql SET row_security = off SET jit = off AS $$
 DECLARE
     losers bigint;
 BEGIN
-    EXECUTE (advisory_ingest.batch_sql(index, keep, false)).list_losers USING 1::bigint, keys;
+    EXECUTE (advisory_ingest.batch_sql(index, keep, false, 1, keys)).list_losers USING 1::bigint, keys;
     GET DIAGNOSTICS losers = ROW_COUNT;
     RETURN losers;
 END

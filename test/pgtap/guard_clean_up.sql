@@ -121,5 +121,18 @@ SELECT advisory_ingest.count_losers('big_k', NULL, advisory_ingest.start_clean_u
 SELECT cmp_ok(pg_temp.vain_comparisons(find_child), '<', 10000.0, 'not every loser meets every child')
 FROM advisory_ingest.foreign_key_sql('big_k');
 
+CREATE TABLE folder (id serial PRIMARY KEY, parent int, name int);
+CREATE INDEX folder_key ON folder (parent, name);
+INSERT INTO folder (parent, name)
+SELECT parent, name FROM (VALUES (NULL), (1)) AS p (parent), generate_series(1, 2),
+                         (SELECT generate_series(1, 500) UNION ALL SELECT NULL) AS n (name);
+ANALYZE folder;
+SELECT advisory_ingest.guard_unique('folder_key', nulls_distinct => false);
+CALL advisory_ingest.remove_duplicates('folder_key');
+SELECT cmp_ok(seq_tup_read + idx_tup_fetch, '<', 50000::bigint, 'a key does not read every row with a null')
+FROM pg_stat_xact_user_tables WHERE relid = 'folder'::regclass;
+SELECT results_eq('SELECT count(*), count(DISTINCT (parent, name)) FROM folder',
+                  'VALUES (1002::bigint, 1002::bigint)');
+
 SELECT * FROM finish();
 ROLLBACK;
