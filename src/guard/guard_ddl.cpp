@@ -166,6 +166,28 @@ void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
     }
 }
 
+bool was_built_in_this_transaction(Oid index) {
+    Relation relation = index_open(index, AccessShareLock);
+    const bool is_new = relation->rd_createSubid != InvalidSubTransactionId;
+    index_close(relation, NoLock);
+    return is_new;
+}
+
+// New values can make keys equal. The command has replaced each index that reads their column.
+void doubt_rewritten_keys(const AlterTableStmt &command) {
+    if (std::ranges::none_of(cells(command.cmds), [](const ListCell &cell) {
+            return compat::rewrites_column(lfirst_node(AlterTableCmd, &cell)->subtype);
+        }))
+        return;
+    const Oid own = find_own_relation(command.relation);
+    const List *tables = OidIsValid(own) ? find_all_inheritors(own, NoLock, nullptr) : NIL;
+    for (const ListCell &cell : cells(tables))
+        for (const Definition &guard : guards_of(lfirst_oid(&cell)))
+            if (const Oid index = find_index(guard.table, guard.index);
+                OidIsValid(index) && was_built_in_this_transaction(index))
+                guard.forget_progress();
+}
+
 } // namespace
 
 Oid table_of_index(Oid index) {
@@ -218,6 +240,7 @@ void after_command(Node *command) {
         const auto *alter = castNode(AlterTableStmt, command);
         if (const RangeVar *partition = attached_table(*alter))
             check_new_partition(alter->relation, partition);
+        doubt_rewritten_keys(*alter);
     } else if (IsA(command, CreateForeignTableStmt)) {
         const CreateStmt &create = castNode(CreateForeignTableStmt, command)->base;
         if (create.partbound != nullptr)

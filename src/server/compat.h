@@ -20,6 +20,14 @@ inline Oid file_number(Relation relation) {
 #endif
 }
 
+inline bool rewrites_column(AlterTableType action) {
+#if PG_VERSION_NUM >= 170000
+    return action == AT_AlterColumnType || action == AT_SetExpression;
+#else
+    return action == AT_AlterColumnType;
+#endif
+}
+
 inline bool owns_relation(Oid relation, Oid role) {
 #if PG_VERSION_NUM >= 160000
     return object_ownercheck(RelationRelationId, relation, role);

@@ -113,5 +113,14 @@ SELECT advisory_ingest.guard_unique('t_k');
 SELECT lives_ok('DROP TABLE t', 'a guard goes with its table');
 SELECT is_empty('TABLE advisory_ingest.guards');
 
+CREATE TABLE price (amount numeric);
+CREATE INDEX price_amount ON price (amount);
+INSERT INTO price VALUES (1.1), (1.2);
+SELECT advisory_ingest.guard_unique('price_amount');
+CALL advisory_ingest.remove_duplicates('price_amount');
+ALTER TABLE price ALTER amount TYPE int;
+SELECT is(state, 'unchecked', 'a new type can make keys equal')
+FROM advisory_ingest.guards WHERE name = 'price_amount';
+
 SELECT * FROM finish();
 ROLLBACK;
