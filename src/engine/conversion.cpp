@@ -121,11 +121,6 @@ Datum Conversion::from_literal(char *literal) {
     return finish(InputFunctionCall(input_, literal, input_parameter_, base_.typmod));
 }
 
-void Conversion::check_null() {
-    if (declared_type_ != base_.type)
-        domain_check(0, true, declared_type_, &domain_state_, context_);
-}
-
 Datum Conversion::finish(Datum value) {
     if (is_varlena_)
         value = PointerGetDatum(PG_DETOAST_DATUM_PACKED(value));

@@ -23,8 +23,6 @@ public:
     // The value is not null. The result is not toasted, and may be the value itself.
     Datum from(Oid type, Datum value);
     Datum from_literal(char *literal);
-    // Lets a domain refuse a null.
-    void check_null();
 
     Oid base_type() const { return base_.type; }
 

@@ -84,14 +84,6 @@ SELECT is_empty('TABLE advisory_ingest.app_t_k_removed', 'rows never go to anoth
 SELECT results_eq('SELECT id FROM advisory_ingest.app_t_k_removed2', 'VALUES (2)');
 
 RESET ROLE;
-DO $$
-DECLARE
-    other name;
-BEGIN
-    FOR other IN SELECT evtname FROM pg_event_trigger WHERE evtname NOT LIKE '%guard%' LOOP
-        EXECUTE format('ALTER EVENT TRIGGER %I DISABLE', other);
-    END LOOP;
-END $$;
 REVOKE ALL ON SCHEMA advisory_ingest FROM PUBLIC, stranger;
 SET ROLE stranger;
 SELECT lives_ok($$
@@ -103,7 +95,7 @@ SELECT lives_ok($$
     ALTER INDEX IF EXISTS absent.absent RENAME TO other;
     DROP INDEX IF EXISTS app.other, absent, absent.absent;
     CREATE INDEX ON app.mine (k);
-    DROP TABLE app.mine$$, 'the guards'' event triggers need no rights of whoever fires them');
+    DROP TABLE app.mine$$, 'the event triggers need no rights of whoever fires them');
 RESET ROLE;
 
 SELECT * FROM finish();
