@@ -38,7 +38,12 @@ def writers(db):
         ids = {}
         while not stop.is_set():
             key = 50 + len(ids)
-            ids[key] = connection.value(f"SELECT get_or_create_id('{target}', %s)", [key])
+            try:
+                ids[key] = connection.value(f"SELECT get_or_create_id('{target}', %s)", [key])
+            except (errors.UndefinedTable, errors.UndefinedObject) as error:
+                # The server turns a name into an OID before the call, and locks nothing for it.
+                if target != "t_k" or "with OID" not in str(error):
+                    raise
             progress[connection.pid] = len(ids)
         return ids
 
@@ -85,7 +90,7 @@ def test_the_whole_road_with_writers_going(db, conn, table):
 def test_reindex_concurrently_and_renames_with_writers_going(db, conn, table):
     conn.execute(table)
     with writers(db):
-        for _ in range(5):
+        for _ in range(40):
             conn.execute("REINDEX INDEX CONCURRENTLY t_k")
         conn.execute("ALTER TABLE t RENAME note TO remark")
     assert conn.value(TWINS) == 100

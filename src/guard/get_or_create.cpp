@@ -158,12 +158,12 @@ std::span<size_t> in_key_order(std::span<const WantedRow> wanted, const KeyRules
 } // namespace
 
 NullableDatum get_or_create_id(Oid target, const Argument &key) {
-    const char *name = get_rel_name(target);
-    if (name == nullptr)
+    if (get_rel_name(target) == nullptr)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
                 errmsg("relation with OID %u does not exist", target));
-    Call call = is_index(target) ? Call(table_of_index(target), name, Returning::id)
-                                 : Call(target, nullptr, Returning::id);
+    Call call = is_index(target)
+                    ? Call(table_of_index(target), NamedIndex::of(target).name, Returning::id)
+                    : Call(target, nullptr, Returning::id);
     return call.get_or_create(call.target().read_key(key)).result;
 }
 
@@ -172,7 +172,7 @@ void get_or_create(Oid table, Oid index, const Argument &rows, const ResultRows 
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("\"%s\" is not an index for table \"%s\"", get_rel_name(index),
                        get_rel_name(table)));
-    Call call(table, OidIsValid(index) ? get_rel_name(index) : nullptr, Returning::row);
+    Call call(table, OidIsValid(index) ? NamedIndex::of(index).name : nullptr, Returning::row);
     const std::span<WantedRow> wanted = read_rows(call.target(), rows);
     const std::span<Outcome> outcomes = allocate<Outcome>(wanted.size());
 

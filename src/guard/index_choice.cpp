@@ -1,7 +1,6 @@
 #include "guard/index_choice.h"
 
 #include "guard/definition.h"
-#include "server/list.h"
 
 namespace advisory_ingest::guard {
 
@@ -29,27 +28,31 @@ struct UniqueIndex {
     std::span<AttrNumber> columns;
 };
 
+// In one scan, which sees exactly one valid copy of an index that is being rebuilt.
 Vector<UniqueIndex> unique_indexes(Relation table) {
+    ScanKeyData key;
+    ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(RelationGetRelid(table)));
+    Relation catalog = table_open(IndexRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, nullptr, 1, &key);
     Vector<UniqueIndex> found;
-    const List *indexes = RelationGetIndexList(table);
-    for (const ListCell &cell : cells(indexes)) {
-        HeapTuple row = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(&cell)));
-        if (row == nullptr)
-            continue;
+    while (HeapTuple row = systable_getnext(scan)) {
         const auto *index = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
         if (index->indisunique && index->indisvalid)
             found.push_back({index->indexrelid, index->indisprimary,
                              copy_of(std::span(index->indkey.values, index->indnkeyatts))});
-        ReleaseSysCache(row);
     }
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    std::ranges::sort(found, {}, &UniqueIndex::oid);
     return found;
 }
 
-Vector<Oid> candidates(Relation table, const RowIdentity &identity) {
-    Vector<Oid> found;
+Vector<NamedIndex> candidates(Relation table, const RowIdentity &identity) {
+    Vector<NamedIndex> found;
     for (const Definition &guard : guards_of(RelationGetRelid(table)))
         if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
-            found.push_back(index);
+            found.push_back({index, guard.index});
     if (!found.empty())
         return found;
 
@@ -60,7 +63,7 @@ Vector<Oid> candidates(Relation table, const RowIdentity &identity) {
                                   ? std::ranges::count(index.columns, identity.id) > 0
                                   : index.is_primary && indexes.size() > 1;
         if (!is_of_id)
-            found.push_back(index.oid);
+            found.push_back(NamedIndex::of(index.oid));
     }
     return found;
 }
@@ -86,8 +89,8 @@ RowIdentity RowIdentity::of(Relation table) {
     return identity;
 }
 
-Oid choose_index(Relation table, const RowIdentity &identity) {
-    const Vector<Oid> indexes = candidates(table, identity);
+NamedIndex choose_index(Relation table, const RowIdentity &identity) {
+    const Vector<NamedIndex> indexes = candidates(table, identity);
     if (indexes.empty())
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
                 errmsg("table \"%s\" has no guard, and no unique index other than its id's",
@@ -96,8 +99,8 @@ Oid choose_index(Relation table, const RowIdentity &identity) {
     if (indexes.size() > 1) {
         StringInfoData names;
         initStringInfo(&names);
-        for (const Oid index : indexes)
-            appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "", get_rel_name(index));
+        for (const NamedIndex &index : indexes)
+            appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "", index.name);
         ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_PARAMETER),
                 errmsg("table \"%s\" has more than one key", RelationGetRelationName(table)),
                 errhint("Name one of these indexes: %s.", names.data));

@@ -1,7 +1,7 @@
 // Which index get-or-create goes by, and which columns identify a row.
 #pragma once
 
-#include "server/memory.h"
+#include "guard/keyed_table.h"
 
 namespace advisory_ingest::guard {
 
@@ -14,6 +14,6 @@ struct RowIdentity {
 };
 
 // The table's one guard, or else its one unique index other than the id's. Raises if in doubt.
-Oid choose_index(Relation table, const RowIdentity &identity);
+NamedIndex choose_index(Relation table, const RowIdentity &identity);
 
 } // namespace advisory_ingest::guard

@@ -21,11 +21,8 @@ struct Site {
 };
 
 Oid find_complete_index(const Definition &guard) {
-    // Twice, because REINDEX CONCURRENTLY may just have passed the name on.
-    for (int attempt = 0; attempt < 2; attempt++)
-        if (const Oid index = find_index(guard.table, guard.index); is_complete(index))
-            return index;
-    return InvalidOid;
+    const NamedIndex index{find_index(guard.table, guard.index), guard.index};
+    return index.was_complete() ? index.oid : InvalidOid;
 }
 
 // Calls on_the_way for each table from the leaf up to the guard's own.

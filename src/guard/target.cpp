@@ -79,11 +79,11 @@ Target &Target::open(Oid table, const char *index) {
                     errmsg("index \"%s\" does not exist", index));
     }
     return cached<Target>(index != nullptr ? found : table, [&](Dependencies &dependencies) {
-        return create<Target>(dependencies, table, found);
+        return create<Target>(dependencies, table, NamedIndex{found, index});
     });
 }
 
-Target::Target(Dependencies &dependencies, Oid table, Oid index) {
+Target::Target(Dependencies &dependencies, Oid table, NamedIndex named) {
     dependencies.add(table, AccessShareLock);
     Relation relation = table_open(table, NoLock);
     const char kind = relation->rd_rel->relkind;
@@ -93,14 +93,16 @@ Target::Target(Dependencies &dependencies, Oid table, Oid index) {
     description_ = CreateTupleDescCopy(RelationGetDescr(relation));
     has_virtual_columns_ = has_virtual_columns(RelationGetDescr(relation));
     identity_ = RowIdentity::of(relation);
-    if (!OidIsValid(index))
-        index = choose_index(relation, identity_);
+    if (!OidIsValid(named.oid))
+        named = choose_index(relation, identity_);
+    const auto [index, name] = named;
 
     Relation index_relation = index_open(index, AccessShareLock);
-    const FormData_pg_index &facts = *index_relation->rd_index;
-    const char *name = pstrdup(RelationGetRelationName(index_relation));
+
     const std::optional<Definition> guard = guard_on(table, name);
-    if (!facts.indisvalid || !(guard || (facts.indisunique && facts.indimmediate)))
+    const bool is_unique =
+        index_relation->rd_index->indisunique && index_relation->rd_index->indimmediate;
+    if (!named.was_complete() || !(guard || is_unique))
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("index \"%s\" does not keep its keys unique", name),
                 errdetail("It must be valid, and have a guard or be unique and not deferrable."));

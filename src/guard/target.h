@@ -12,7 +12,7 @@ class Target {
 public:
     // With a null index, it takes the table's only guard or unique key.
     static Target &open(Oid table, const char *index);
-    Target(Dependencies &dependencies, Oid table, Oid index);
+    Target(Dependencies &dependencies, Oid table, NamedIndex named);
 
     const KeyedTable &table() const { return *table_; }
     TupleDesc description() const { return description_; }
