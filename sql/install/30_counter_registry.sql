@@ -47,10 +47,10 @@ BEGIN
             WITH ORDINALITY part (type, number)
         JOIN pg_type t ON t.oid = part.type
         ORDER BY part.number));
-    -- Free space and no index on the value keep updates HOT.
+    -- No index on the value keeps updates HOT, given room for a batch that changes a whole page.
     EXECUTE format('CREATE TABLE %s (product %s, shard integer, value bigint NOT NULL,
                         PRIMARY KEY (product, shard))
-                    USING heap WITH (fillfactor = 70, toast_tuple_target = 4080)',
+                    USING heap WITH (fillfactor = 50, toast_tuple_target = 4080)',
                    shards, format_type(product_type, -1));
     EXECUTE format('CREATE VIEW %s AS
                     SELECT product, (sum(value) + %s)::bigint AS value FROM %s GROUP BY product',
