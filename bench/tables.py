@@ -27,7 +27,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
 
 
 def verdict(scenario: Scenario, result: Result, target: Target) -> str:
-    bound = f"{target.comparison} {target.bound:g}{'x' if target.relative else ''}"
+    bound = f"{target.comparison} {number(target.bound)}{'x' if target.relative else ''}"
     met = target.is_met_by(result.reached(scenario, target))
     return f"{bound}, {'met' if met else '**missed**'}"
 
