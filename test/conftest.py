@@ -64,6 +64,13 @@ def conn(db):
 
 
 @pytest.fixture
+def icu(conn):
+    """Skips the test on a server that was built without ICU, as conda-forge's 16 is."""
+    if not conn.column("SELECT 1 FROM pg_collation WHERE collname = 'und-x-icu'"):
+        pytest.skip("the server was built without ICU")
+
+
+@pytest.fixture
 def new_cluster():
     """Makes running clusters for this test alone. Takes the arguments of `Cluster`."""
     clusters = []

@@ -175,7 +175,7 @@ def test_a_connection_lets_go_of_dropped_streams(conn):
     assert conn.value(kept) <= 1
 
 
-def test_a_conflict_under_another_collation_is_an_error_and_uses_up_no_key(conn):
+def test_a_conflict_under_another_collation_is_an_error_and_uses_up_no_key(conn, icu):
     conn.execute(
         "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
         "CREATE TABLE t (k text PRIMARY KEY);"

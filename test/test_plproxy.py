@@ -167,9 +167,11 @@ def test_every_spelling_of_a_key_reaches_one_shard(deployment, proxy):
     "name, key_type",
     [("amounts", "numeric"), ("times", "timestamptz"), ("blind", "text COLLATE blind")],
 )
-def test_keys_with_other_spellings_are_refused(deployment, proxy, name, key_type):
-    options = "provider = icu, locale = 'und-u-ks-level1', deterministic = false"
-    deployment.on_shards(f"CREATE COLLATION IF NOT EXISTS blind ({options})")
+def test_keys_with_other_spellings_are_refused(request, deployment, proxy, name, key_type):
+    if name == "blind":
+        request.getfixturevalue("icu")
+        options = "provider = icu, locale = 'und-u-ks-level1', deterministic = false"
+        deployment.on_shards(f"CREATE COLLATION blind ({options})")
     deployment.create_stream(name, f"site text, key {key_type}")
     with raises("0A000", "cannot be sharded"):
         ingest(proxy, ["(a,20270102)"], name)

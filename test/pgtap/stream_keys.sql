@@ -2,7 +2,6 @@
 BEGIN;
 SELECT no_plan();
 CREATE EXTENSION citext;
-CREATE COLLATION case_blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 CREATE TYPE mood AS ENUM ('sad', 'glad');
 CREATE TYPE pair AS (tenant int, name citext);
 CREATE DOMAIN positive AS int CHECK (VALUE > 0);
@@ -13,7 +12,6 @@ INSERT INTO spellings (type, first, same, other) VALUES
     ('numeric', '1.0', '1.00', '-1'),
     ('numeric(4,1)', '1.04', '1.0', '1.05'),
     ('citext', 'Bob', 'bob', 'bob '),
-    ('text COLLATE case_blind', 'Ärger', 'äRGER', 'arger'),
     ('text', '', '', ' '),
     ('varchar(3)', 'abc', 'abc  ', 'ab'),
     ('char(5)', 'ab', 'ab  ', ' ab'),
@@ -43,6 +41,15 @@ INSERT INTO spellings (type, first, same, other) VALUES
     ('pair', '(1,Bob)', '(01,bob)', '(2,Bob)'),
     ('positive', '1', '01', '2'),
     ('short_code', 'abc', 'abc ', 'ab');
+
+SELECT EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu') AS has_icu \gset
+\if :has_icu
+CREATE COLLATION case_blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+INSERT INTO spellings (type, first, same, other) VALUES
+    ('text COLLATE case_blind', 'Ärger', 'äRGER', 'arger');
+\else
+SELECT skip('the server was built without ICU');
+\endif
 
 CREATE FUNCTION try_spellings(s spellings) RETURNS SETOF text LANGUAGE plpgsql AS $$
 DECLARE
@@ -99,10 +106,12 @@ SELECT throws_ok(format('SELECT advisory_ingest.create_stream(''s'', key_type =>
 FROM (VALUES ('json', '42883'), ('point', '42883'), ('json[]', '42883'), ('record', '22023'),
              ('void', '22023')) unfit (type, state);
 
+\if :has_icu
 CREATE DOMAIN nick AS varchar(3) COLLATE case_blind;
 SELECT advisory_ingest.create_stream('nicks', key_type => 'nick');
 SELECT is(claim_batch(ARRAY['Bob', 'bob'], 'nicks'), '{t,f}', 'a domain as key_type brings its collation');
 SELECT throws_ok($$SELECT claim_once('Bobby', 'nicks')$$, '22001', NULL, 'and its modifier');
+\endif
 
 -- Several columns
 CREATE TABLE two (a text, b text);
