@@ -126,8 +126,10 @@ class Cluster:
         return self._postmaster.pid
 
     def start(self) -> None:
-        """Returns once connections are accepted. The server runs under $SERVER_WRAPPER."""
-        wrapper = shlex.split(os.environ.get("SERVER_WRAPPER", ""))
+        """Returns once connections are accepted. The server that PG_CONFIG names runs under
+        $SERVER_WRAPPER; another, such as a proxy, might not start under it."""
+        is_under_test = self.installation is Installation.default()
+        wrapper = shlex.split(os.environ.get("SERVER_WRAPPER", "")) if is_under_test else []
         with open(self.log_file, "ab") as log:
             self._postmaster = subprocess.Popen(
                 [*wrapper, self.program("postgres"), "-D", self.data],
