@@ -1,5 +1,7 @@
 #include "guard/row_writer.h"
 
+#include "server/scopes.h"
+
 namespace advisory_ingest::guard {
 
 namespace {
@@ -11,19 +13,18 @@ constexpr size_t max_kept_plans = 64;
 const char *on_conflict_clause(Relation index) {
     if (!index->rd_index->indisunique)
         return "";
+    const char *clause = nullptr;
     // Makes the server qualify every name that it writes.
-    const int settings_level = NewGUCNestLevel();
-    set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-                      GUC_ACTION_SAVE, true, 0, false);
-    const char *clause =
-        psprintf(" ON CONFLICT (%s)", pg_get_indexdef_columns(RelationGetRelid(index), false));
-    if (List *predicate = RelationGetIndexPredicate(index))
+    with_fixed_search_path([&] {
         clause =
-            psprintf("%s WHERE %s", clause,
-                     deparse_expression(reinterpret_cast<Node *>(make_ands_explicit(predicate)),
-                                        deparse_context_for("target", index->rd_index->indrelid),
-                                        false, false));
-    AtEOXact_GUC(false, settings_level);
+            psprintf(" ON CONFLICT (%s)", pg_get_indexdef_columns(RelationGetRelid(index), false));
+        if (List *predicate = RelationGetIndexPredicate(index))
+            clause = psprintf(
+                "%s WHERE %s", clause,
+                deparse_expression(reinterpret_cast<Node *>(make_ands_explicit(predicate)),
+                                   deparse_context_for("target", index->rd_index->indrelid), false,
+                                   false));
+    });
     return psprintf("%s DO NOTHING", clause);
 }
 

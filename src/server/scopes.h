@@ -16,6 +16,17 @@ void with_error_context(Describe describe, Body body) {
     error_context_stack = frame.previous;
 }
 
+// Runs body with only the server's own schema on search_path, and undoes any settings that it
+// makes.
+template <typename Body>
+void with_fixed_search_path(Body body) {
+    const int settings_level = NewGUCNestLevel();
+    set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+                      GUC_ACTION_SAVE, true, 0, false);
+    body();
+    AtEOXact_GUC(false, settings_level);
+}
+
 // Runs body with the rights of role, which lends them without trusting the caller's session.
 template <typename Body>
 void as_role(Oid role, Body body) {
@@ -24,12 +35,8 @@ void as_role(Oid role, Body body) {
     GetUserIdAndSecContext(&caller, &flags);
     SetUserIdAndSecContext(role,
                            flags | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
-    const int settings_level = NewGUCNestLevel();
     // The role's triggers and functions must not look up names where the caller says.
-    set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-                      GUC_ACTION_SAVE, true, 0, false);
-    body();
-    AtEOXact_GUC(false, settings_level);
+    with_fixed_search_path(body);
     SetUserIdAndSecContext(caller, flags);
 }
 

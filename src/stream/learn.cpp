@@ -1,5 +1,7 @@
 #include "stream/learn.h"
 
+#include "server/list.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -84,8 +86,8 @@ void learn_target_keys(const Stream &stream) {
     List *tables = find_all_inheritors(root, ShareLock, nullptr);
     Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
     Learner learner(stream, log);
-    for (int i = 0; i < list_length(tables); i++) {
-        Relation table = table_open(list_nth_oid(tables, i), NoLock);
+    for (const ListCell &cell : cells(tables)) {
+        Relation table = table_open(cell.oid_value, NoLock);
         if (table->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
             ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                     errmsg("cannot learn the keys of foreign table \"%s\"",

@@ -1,5 +1,6 @@
 #include "stream/target.h"
 
+#include "server/list.h"
 #include "server/scopes.h"
 
 namespace advisory_ingest {
@@ -36,9 +37,8 @@ bool can_arbitrate(Relation index, std::span<const TargetColumn> key) {
 std::span<AttrNumber> find_arbiter(Relation table, std::span<const TargetColumn> key) {
     Vector<std::span<AttrNumber>> fit;
     Vector<std::span<AttrNumber>> unfit;
-    List *indexes = RelationGetIndexList(table);
-    for (int i = 0; i < list_length(indexes); i++) {
-        Relation index = index_open(list_nth_oid(indexes, i), AccessShareLock);
+    for (const ListCell &cell : cells(RelationGetIndexList(table))) {
+        Relation index = index_open(cell.oid_value, AccessShareLock);
         const std::span<const AttrNumber> columns(index->rd_index->indkey.values,
                                                   index->rd_index->indnkeyatts);
         if (can_be_inferred(index))
