@@ -1,5 +1,6 @@
 #include "key_lock/key_set.h"
 
+#include "engine/hash_sort.h"
 #include "engine/key_reader.h"
 
 namespace advisory_ingest {
@@ -33,21 +34,6 @@ void hash_keys(const Argument &keys, uint64 seed, Visit visit) {
     MemoryContextDelete(scratch);
 }
 
-// Places are spread evenly, so one pass by their leading bits leaves little to compare.
-void sort(std::span<KeyLock> locks) {
-    const int shift = 63 - static_cast<int>(std::bit_width(locks.size()));
-    const std::span<uint32> starts = allocate_zeroed<uint32>(size_t{1} << (64 - shift));
-    for (const KeyLock &lock : locks)
-        starts[lock.place >> shift]++;
-    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), uint32{0});
-    const std::span<KeyLock> unsorted = copy_of<KeyLock>(locks);
-    for (const KeyLock &lock : unsorted)
-        locks[starts[lock.place >> shift]++] = lock;
-    std::ranges::sort(locks);
-    pfree(unsorted.data());
-    pfree(starts.data());
-}
-
 } // namespace
 
 std::optional<std::span<KeyLock>> key_locks_of(const Argument &keys, uint64 namespace_hash,
@@ -56,7 +42,7 @@ std::optional<std::span<KeyLock>> key_locks_of(const Argument &keys, uint64 name
     size_t count = 0;
     bool too_many = false;
     const auto drop_repeats = [&] {
-        sort(locks.first(count));
+        sort_by_hash(locks.first(count), 64);
         count -= std::ranges::unique(locks.first(count)).size();
         too_many = count > limit;
     };

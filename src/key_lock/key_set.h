@@ -11,11 +11,12 @@ namespace advisory_ingest {
 // before it moves on, so that concurrent callers do not pull its memory from each other at every
 // key.
 struct KeyLock {
-    uint64 place; // in that order
-    uint64 hash;  // of namespace and key
+    uint64 place;  // in that order
+    uint64 number; // the hash of namespace and key
 
     auto operator<=>(const KeyLock &) const = default;
-    LockId id() const { return LockId::of_number(LockKind::user_key, hash); }
+    uint64 hash() const { return place; }
+    LockId id() const { return LockId::of_number(LockKind::user_key, number); }
 };
 
 // Ascending and without repeats; nothing if there are more than limit. All keys are checked, but a
