@@ -89,7 +89,7 @@ std::span<ScanKeyData> KeyRules::scan_keys(IndexKey key) const {
     return keys;
 }
 
-KeyExpressions KeyExpressions::of(Relation index, Relation table, Relation partition) {
+KeyExpressions KeyExpressions::as_stored(Relation index, Relation table, Relation partition) {
     const List *expressions = RelationGetIndexExpressions(index);
     int next_expression = 0;
     List *columns = NIL;
@@ -100,11 +100,15 @@ KeyExpressions KeyExpressions::of(Relation index, Relation table, Relation parti
                                        : list_nth(expressions, next_expression++));
     }
     const auto for_partition = [&](List *list) {
-        return expand_generated_columns(
-            partition == table ? list : map_partition_varattnos(list, 1, partition, table),
-            partition);
+        return partition == table ? list : map_partition_varattnos(list, 1, partition, table);
     };
     return {for_partition(columns), for_partition(RelationGetIndexPredicate(index))};
+}
+
+KeyExpressions KeyExpressions::of(Relation index, Relation table, Relation partition) {
+    const KeyExpressions stored = as_stored(index, table, partition);
+    return {expand_generated_columns(stored.columns, partition),
+            expand_generated_columns(stored.predicate, partition)};
 }
 
 KeyMaker::KeyMaker(const KeyExpressions &expressions, bool nulls_distinct)

@@ -39,6 +39,8 @@ struct KeyExpressions {
     List *predicate;
 
     static KeyExpressions of(Relation index, Relation table, Relation partition);
+    // For rows that are stored: generated columns are read, not computed.
+    static KeyExpressions as_stored(Relation index, Relation table, Relation partition);
 };
 
 // Computes keys. Lasts as long as the memory context in which it was made.
