@@ -3,8 +3,7 @@
 
 -- The one pass over the table. The batches then find their rows through the index.
 CREATE FUNCTION advisory_ingest.start_clean_up(index regclass) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off
-SET enable_indexscan = off SET enable_indexonlyscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     key record := advisory_ingest.key_sql(index);
     keys bigint;
@@ -20,8 +19,8 @@ BEGIN
     PERFORM advisory_ingest.end_clean_up();
     CREATE TEMPORARY TABLE advisory_ingest_losers (leaf oid, tid tid, kept_leaf oid, kept_tid tid);
     EXECUTE format('CREATE TEMPORARY TABLE advisory_ingest_keys AS'
-                   ' SELECT row_number() OVER () AS "key number", * FROM (%s) AS listed',
-                   key.duplicates);
+                   ' SELECT row_number() OVER () AS "key number", *'
+                   ' FROM advisory_ingest.duplicated_keys($1) AS (%s)', key.columns) USING index;
     GET DIAGNOSTICS keys = ROW_COUNT;
     CREATE INDEX ON pg_temp.advisory_ingest_keys ("key number");
     ANALYZE pg_temp.advisory_ingest_keys;

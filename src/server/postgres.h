@@ -102,6 +102,7 @@ extern "C" {
 #include <utils/snapmgr.h>
 #include <utils/syscache.h>
 #include <utils/timestamp.h>
+#include <utils/tuplesort.h>
 #include <utils/tuplestore.h>
 #include <utils/typcache.h>
 }

@@ -1,0 +1,206 @@
+#include "guard/duplicated_keys.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+// A row takes at least this much of a page, so the first filter has a byte or more for each.
+constexpr uint64 least_row_bytes = 32;
+
+// A key's bits lie in one word, so that it costs one cache miss.
+class BloomFilter {
+public:
+    explicit BloomFilter(uint64 bytes)
+        : words_(allocate_zeroed<uint64>(
+              std::clamp<uint64>(bytes / sizeof(uint64), 1, PG_UINT32_MAX))) {}
+    void free() const { pfree(words_.data()); }
+
+    void add(uint64 hash) const { word(hash) |= bits(hash); }
+    bool may_contain(uint64 hash) const { return (word(hash) & bits(hash)) == bits(hash); }
+
+private:
+    uint64 &word(uint64 hash) const { return words_[(hash >> 32) * words_.size() >> 32]; }
+    static uint64 bits(uint64 hash) {
+        const auto bit = [&](int shift) { return uint64{1} << (hash >> shift & 63); };
+        return bit(0) | bit(6) | bit(12) | bit(18);
+    }
+
+    std::span<uint64> words_;
+};
+
+// Keys with their hashes. They are stored many to a tuple, which is several times cheaper.
+class KeysAside {
+public:
+    KeysAside(TupleDesc key, int kilobytes)
+        : key_(key), chunk_description_(CreateTemplateTupleDesc(1)),
+          chunks_(tuplestore_begin_heap(false, false, kilobytes)) {
+        TupleDescInitEntry(chunk_description_, 1, nullptr, BYTEAOID, -1, 0);
+        initStringInfo(&chunk_);
+        chunk_.len = VARHDRSZ;
+    }
+
+    void add(uint64 hash, IndexKey key) {
+        Header header{hash, 0};
+        for (int i = 0; i < key_->natts; i++)
+            header.bytes += datumEstimateSpace(key[i].value, key[i].isnull, column(i).attbyval,
+                                               column(i).attlen);
+        enlargeStringInfo(&chunk_, static_cast<int>(std::min<size_t>(sizeof header + header.bytes,
+                                                                     MaxAllocSize)));
+        char *end = chunk_.data + chunk_.len;
+        memcpy(end, &header, sizeof header);
+        end += sizeof header;
+        for (int i = 0; i < key_->natts; i++)
+            datumSerialize(key[i].value, key[i].isnull, column(i).attbyval, column(i).attlen, &end);
+        chunk_.len = static_cast<int>(end - chunk_.data);
+        if (chunk_.len >= chunk_bytes)
+            store_chunk();
+    }
+
+    // Calls visit(IndexKey) for the keys that the filter may contain, and frees all.
+    template <typename Visit>
+    void drain(const BloomFilter &wanted, Visit visit) {
+        store_chunk();
+        MemoryContext scratch = create_scratch_context();
+        TupleTableSlot *slot = MakeSingleTupleTableSlot(chunk_description_, &TTSOpsMinimalTuple);
+        while (tuplestore_gettupleslot(chunks_, true, false, slot)) {
+            CHECK_FOR_INTERRUPTS();
+            slot_getallattrs(slot);
+            char *chunk = DatumGetPointer(slot->tts_values[0]);
+            Header header{};
+            for (char *at = VARDATA_ANY(chunk); at < chunk + VARSIZE_ANY(chunk);
+                 at += header.bytes) {
+                memcpy(&header, at, sizeof header);
+                at += sizeof header;
+                if (wanted.may_contain(header.hash))
+                    in_scratch(scratch, [&] { visit(restore(at)); });
+            }
+        }
+        ExecDropSingleTupleTableSlot(slot);
+        MemoryContextDelete(scratch);
+        tuplestore_end(chunks_);
+    }
+
+private:
+    static constexpr int chunk_bytes = 16 * 1024;
+
+    struct [[gnu::packed]] Header {
+        uint64 hash;
+        uint32 bytes;
+    };
+
+    const FormData_pg_attribute &column(int i) const { return *TupleDescAttr(key_, i); }
+
+    void store_chunk() {
+        SET_VARSIZE(chunk_.data, chunk_.len);
+        Datum value = PointerGetDatum(chunk_.data);
+        bool is_null = false;
+        tuplestore_putvalues(chunks_, chunk_description_, &value, &is_null);
+        chunk_.len = VARHDRSZ;
+    }
+
+    IndexKey restore(char *from) const {
+        const std::span<NullableDatum> key = allocate<NullableDatum>(key_->natts);
+        for (NullableDatum &part : key)
+            part.value = datumRestore(&from, &part.isnull);
+        return key;
+    }
+
+    TupleDesc key_;
+    TupleDesc chunk_description_;
+    Tuplestorestate *chunks_;
+    StringInfoData chunk_; // a bytea in the making
+};
+
+Tuplesortstate *begin_sort(Relation index, TupleDesc key, int kilobytes) {
+    const std::span<AttrNumber> columns = allocate<AttrNumber>(key->natts);
+    std::iota(columns.begin(), columns.end(), 1);
+    const std::span<Oid> less = allocate<Oid>(key->natts);
+    for (size_t i = 0; i < less.size(); i++)
+        less[i] = get_opfamily_member(index->rd_opfamily[i], index->rd_opcintype[i],
+                                      index->rd_opcintype[i], BTLessStrategyNumber);
+    return tuplesort_begin_heap(key, key->natts, columns.data(), less.data(),
+                                index->rd_indcollation, allocate_zeroed<bool>(key->natts).data(),
+                                kilobytes, nullptr, TUPLESORT_NONE);
+}
+
+} // namespace
+
+DuplicatedKeys::DuplicatedKeys(const IndexedTable &table)
+    : rules_(table.index()), description_(table.key_description()),
+      unsorted_(MakeSingleTupleTableSlot(description_, &TTSOpsVirtual)),
+      sorted_(MakeSingleTupleTableSlot(description_, &TTSOpsMinimalTuple)),
+      sorted_key_(allocate<NullableDatum>(description_->natts)) {
+    const uint64 memory = uint64{1024} * maintenance_work_mem;
+    const uint64 filter_bytes = std::min(table.bytes() / least_row_bytes, memory / 2);
+    const BloomFilter seen(filter_bytes);
+    const BloomFilter seen_again(filter_bytes / 4);
+    const auto rest_kilobytes = static_cast<int>((memory - filter_bytes * 5 / 4) / 1024);
+    KeysAside aside(description_, rest_kilobytes / 2);
+    sort_ = begin_sort(table.index(), description_, rest_kilobytes / 2);
+
+    table.for_each_key([&](IndexKey key) {
+        const uint64 hash = rules_.hash(key, 0);
+        if (seen.may_contain(hash)) {
+            seen_again.add(hash);
+            sort_later(key);
+        } else {
+            seen.add(hash);
+            aside.add(hash, key);
+        }
+    });
+    seen.free();
+    aside.drain(seen_again, [&](IndexKey key) { sort_later(key); });
+    seen_again.free();
+    tuplesort_performsort(sort_);
+    upcoming_ = next_sorted();
+}
+
+void DuplicatedKeys::close() const {
+    ExecDropSingleTupleTableSlot(unsorted_);
+    ExecDropSingleTupleTableSlot(sorted_);
+    tuplesort_end(sort_);
+    MemoryContextDelete(scratch_);
+    MemoryContextDelete(group_memory_);
+}
+
+void DuplicatedKeys::sort_later(IndexKey key) const {
+    ExecClearTuple(unsorted_);
+    std::ranges::transform(key, unsorted_->tts_values, &NullableDatum::value);
+    std::ranges::transform(key, unsorted_->tts_isnull, &NullableDatum::isnull);
+    tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(unsorted_));
+}
+
+// The key lasts until the next call.
+IndexKey DuplicatedKeys::next_sorted() const {
+    CHECK_FOR_INTERRUPTS();
+    if (!tuplesort_gettupleslot(sort_, true, false, sorted_, nullptr))
+        return {};
+    slot_getallattrs(sorted_);
+    for (size_t i = 0; i < sorted_key_.size(); i++)
+        sorted_key_[i] = {sorted_->tts_values[i], sorted_->tts_isnull[i]};
+    return sorted_key_;
+}
+
+std::optional<Duplicate> DuplicatedKeys::next() {
+    while (!upcoming_.empty()) {
+        MemoryContextReset(group_memory_);
+        Duplicate group{in_context(group_memory_, [&] { return copy(upcoming_); }), 0};
+        for (bool is_same = true; is_same; group.copies++) {
+            upcoming_ = next_sorted();
+            in_scratch(scratch_, [&] { is_same = rules_.same(group.key, upcoming_); });
+        }
+        if (group.copies > 1)
+            return group;
+    }
+    return std::nullopt;
+}
+
+IndexKey DuplicatedKeys::copy(IndexKey key) const {
+    const std::span<NullableDatum> result = copy_of(key);
+    for (int i = 0; i < description_->natts; i++)
+        if (const auto *column = TupleDescAttr(description_, i); !key[i].isnull)
+            result[i].value = datumCopy(key[i].value, column->attbyval, column->attlen);
+    return result;
+}
+
+} // namespace advisory_ingest::guard

@@ -1,0 +1,47 @@
+// The keys of an index that several rows hold, from one pass over the table.
+//
+// Sorting all keys would find them, but few are usually worth sorting. So each key's hash goes
+// through a Bloom filter. A key that the filter may have seen is sorted, and noted in a second
+// filter; any other is put aside. After the pass, those put aside that the second filter may know
+// are sorted too. Of equal keys all but the first are sorted at once, and they bring in the first.
+//
+// Only the sort decides what is equal. A filter that is too small for the table, or a type with no
+// hash, sends more keys there and changes no answer. The filters, the keys put aside and the sort
+// share maintenance_work_mem, and the last two go on in temporary files.
+#pragma once
+
+#include "guard/indexed_table.h"
+
+namespace advisory_ingest::guard {
+
+struct Duplicate {
+    IndexKey key;
+    int64 copies;
+};
+
+class DuplicatedKeys {
+public:
+    // Reads the table.
+    explicit DuplicatedKeys(const IndexedTable &table);
+    void close() const;
+
+    // In ascending order. The key lasts until the next call.
+    std::optional<Duplicate> next();
+
+private:
+    void sort_later(IndexKey key) const;
+    IndexKey next_sorted() const;
+    IndexKey copy(IndexKey key) const;
+
+    KeyRules rules_;
+    TupleDesc description_;
+    TupleTableSlot *unsorted_;
+    TupleTableSlot *sorted_;
+    Tuplesortstate *sort_;
+    MemoryContext scratch_ = create_scratch_context();
+    MemoryContext group_memory_ = create_scratch_context();
+    std::span<NullableDatum> sorted_key_;
+    IndexKey upcoming_; // empty after the last
+};
+
+} // namespace advisory_ingest::guard
