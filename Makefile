@@ -38,7 +38,7 @@ override CFLAGS := $(filter-out -W%,$(CFLAGS))
 override CXXFLAGS := $(filter-out -fexcess-precision=standard,$(CXXFLAGS))
 endif
 
-$(OBJS): | object-directories
+$(OBJS): $(ROOT)/Makefile | object-directories
 .PHONY: object-directories
 object-directories:
 	@mkdir -p $(sort $(dir $(OBJS)))

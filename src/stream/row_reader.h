@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/key_reader.h"
-#include "stream/target.h"
+#include "stream/target_table.h"
 
 namespace advisory_ingest {
 

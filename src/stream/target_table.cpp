@@ -1,4 +1,4 @@
-#include "stream/target.h"
+#include "stream/target_table.h"
 
 #include "server/list.h"
 #include "server/scopes.h"
