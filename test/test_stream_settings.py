@@ -68,7 +68,7 @@ CREATE SCHEMA shadow;
 CREATE DOMAIN shadow.text AS int; CREATE DOMAIN shadow.json AS int; CREATE DOMAIN shadow.jsonb AS int;
 CREATE DOMAIN shadow.regclass AS int; CREATE DOMAIN pg_temp.text AS int;
 CREATE TEMP TABLE pg_class (); CREATE TEMP TABLE pg_attribute (); CREATE TEMP TABLE pg_type ();
-CREATE TEMP TABLE stream_input (); CREATE TEMP TABLE stream_registry (); CREATE TEMP TABLE t ();
+CREATE TEMP TABLE input_rows (); CREATE TEMP TABLE stream_registry (); CREATE TEMP TABLE t ();
 DO $do$
 DECLARE
     f record;

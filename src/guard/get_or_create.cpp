@@ -48,38 +48,82 @@ public:
 
     const Target &target() const { return *target_; }
 
-    Outcome get_or_create(const WantedRow &wanted) {
-        if (target_->last_key_was_new)
-            if (const auto result = create_if_plainly_new(wanted))
-                return {true, *result};
-
-        for (int inserts = 0; inserts < max_fruitless_inserts;) {
-            CHECK_FOR_INTERRUPTS();
-            const std::optional<NullableDatum> found = look_up(*target_, wanted.key, returning_);
-            target_->last_key_was_new = !found;
-            if (found)
-                return {false, *found};
-
-            const KeyedTable &table = prepare_to_write();
-            const LockId lock = table.lock_for(wanted.key);
-            const Census census = table.lock_and_count(lock, wanted.key, 1);
-            if (census.holders > 0) {
-                locks::release(lock);
-                require_visible_writer(table.subject(), census.holder_writer);
-            } else if (const auto result = insert_and_unlock(wanted, lock)) {
-                return {true, *result};
-            } else {
-                inserts++;
-            }
-        }
-        ereport(
-            ERROR, errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
-            errmsg("could not create a row in table \"%s\"", get_rel_name(table_)),
-            errdetail("A trigger keeps the row from being stored with the key that was given."));
-        pg_unreachable();
+    // Takes the rows in that order. The results are allocated in the current context.
+    std::span<Outcome> get_or_create(std::span<const WantedRow> wanted,
+                                     std::span<const size_t> order) {
+        wanted_ = wanted;
+        pending_ = order;
+        outcomes_ = allocate<Outcome>(wanted.size());
+        MemoryContext statement_scratch = create_scratch_context();
+        while (!pending_.empty())
+            if (find_or_claim())
+                in_scratch(statement_scratch, [&] { insert_from_claimed(); });
+        MemoryContextDelete(statement_scratch);
+        MemoryContextDelete(key_scratch_);
+        return outcomes_;
     }
 
 private:
+    const WantedRow &current() const { return wanted_[pending_.front()]; }
+
+    // Moves on to the next row.
+    void answer(bool created, NullableDatum result) {
+        if (!result.isnull)
+            result.value = in_context(context_, [&] {
+                return returning_ == Returning::row ? datumCopy(result.value, false, -1)
+                                                    : Int64GetDatum(DatumGetInt64(result.value));
+            });
+        outcomes_[pending_.front()] = {created, result};
+        pending_ = pending_.subspan(1);
+        fruitless_inserts_ = 0;
+    }
+
+    // Answers for the current row if its key is present. If not, claims the key and returns true.
+    bool find_or_claim() {
+        in_scratch(key_scratch_, [&] {
+            CHECK_FOR_INTERRUPTS();
+            const IndexKey key = current().key;
+            if (target_->last_key_was_new)
+                claim_if_plainly_new(key);
+            while (!claim_) {
+                const std::optional<NullableDatum> found = look_up(*target_, key, returning_);
+                target_->last_key_was_new = !found;
+                if (found) {
+                    answer(false, *found);
+                    return;
+                }
+                claim_if_absent(key);
+            }
+        });
+        return claim_.has_value();
+    }
+
+    // One statement for the claimed row and for as many of the following as it can take.
+    void insert_from_claimed() {
+        RowWriter &writer = target_->writer();
+        const WantedRow &first = current();
+        const bool is_single =
+            pending_.size() == 1 || !writer.can_follow(first, wanted_[pending_[1]]);
+        writer.insert(first, is_single, returning_, [&](NullableDatum result) -> const WantedRow * {
+            if (!claim_)
+                return nullptr; // a rule's further results
+            release_claim();
+            answer(true, result);
+            while (!pending_.empty() && writer.can_follow(first, current()))
+                if (find_or_claim())
+                    return &current();
+            return nullptr;
+        });
+        if (!claim_)
+            return;
+        release_claim();
+        if (++fruitless_inserts_ == max_fruitless_inserts)
+            ereport(ERROR, errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
+                    errmsg("could not create a row in table \"%s\"", get_rel_name(table_)),
+                    errdetail(
+                        "A trigger keeps the row from being stored with the key that was given."));
+    }
+
     // The lock waits out ATTACH PARTITION, after which there is more to probe.
     const KeyedTable &prepare_to_write() {
         LockRelationOid(table_, RowExclusiveLock);
@@ -93,38 +137,62 @@ private:
         return target_->table();
     }
 
+    void claim_if_absent(IndexKey key) {
+        CHECK_FOR_INTERRUPTS();
+        const KeyedTable &table = prepare_to_write();
+        const LockId lock = table.lock_for(key);
+        const Census census = table.lock_and_count(lock, key, 1);
+        if (census.holders == 0) {
+            announce(key, lock);
+            return;
+        }
+        locks::release(lock);
+        require_visible_writer(table.subject(), census.holder_writer);
+    }
+
     // In a run of new keys, one probe under the lock also does the work of the first look. It waits
     // for nothing, because the key may yet turn out to be a hit.
-    std::optional<NullableDatum> create_if_plainly_new(const WantedRow &wanted) {
+    void claim_if_plainly_new(IndexKey key) {
         const KeyedTable &table = target_->table();
-        const LockId lock = table.lock_for(wanted.key);
+        const LockId lock = table.lock_for(key);
         table.require_usable_in_snapshot();
         if (!ConditionalLockRelationOid(table_, RowExclusiveLock) || table.is_stale() ||
             locks::try_acquire(lock) == LOCKACQUIRE_NOT_AVAIL)
-            return std::nullopt;
-        if (table.has_no_entry(wanted.key))
-            return insert_and_unlock(wanted, lock);
-        locks::release(lock);
-        return std::nullopt;
+            return;
+        if (table.has_no_entry(key))
+            announce(key, lock);
+        else
+            locks::release(lock);
     }
 
     // The key is locked and absent. Announcing that spares the guard a probe of its own.
-    std::optional<NullableDatum> insert_and_unlock(const WantedRow &wanted, const LockId &lock) {
-        const RowInFlight announcement{.statement = this,
-                                       .table = &target_->table(),
-                                       .lock = lock,
-                                       .needs_verdict = false,
-                                       .announced = wanted.key};
-        rows_in_flight::add(announcement);
-        const std::optional<NullableDatum> result = target_->writer().insert(wanted, returning_);
-        rows_in_flight::take_previous(announcement);
-        announcement.unlock();
-        return result;
+    void announce(IndexKey key, const LockId &lock) {
+        claim_ = RowInFlight{.statement = this,
+                             .table = &target_->table(),
+                             .lock = lock,
+                             .needs_verdict = false,
+                             .announced = key};
+        rows_in_flight::add(*claim_);
+    }
+
+    void release_claim() {
+        if (const std::optional<RowInFlight> claim = std::exchange(claim_, std::nullopt)) {
+            rows_in_flight::take_previous(*claim);
+            claim->unlock();
+        }
     }
 
     Oid table_;
     Returning returning_;
     Target *target_;
+    MemoryContext context_ = CurrentMemoryContext;
+    MemoryContext key_scratch_ = create_scratch_context();
+
+    std::span<const WantedRow> wanted_;
+    std::span<Outcome> outcomes_;
+    std::span<const size_t> pending_;  // indexes into both
+    std::optional<RowInFlight> claim_; // of the first pending row
+    int fruitless_inserts_ = 0;
 };
 
 std::span<WantedRow> read_rows(const Target &target, const Argument &rows) {
@@ -164,7 +232,8 @@ NullableDatum get_or_create_id(Oid target, const Argument &key) {
     Call call = is_index(target)
                     ? Call(table_of_index(target), NamedIndex::of(target).name, Returning::id)
                     : Call(target, nullptr, Returning::id);
-    return call.get_or_create(call.target().read_key(key)).result;
+    return call.get_or_create(std::array{call.target().read_key(key)}, std::array<size_t, 1>{})[0]
+        .result;
 }
 
 void get_or_create(Oid table, Oid index, const Argument &rows, const ResultRows &results) {
@@ -174,16 +243,10 @@ void get_or_create(Oid table, Oid index, const Argument &rows, const ResultRows 
                        get_rel_name(table)));
     Call call(table, OidIsValid(index) ? NamedIndex::of(index).name : nullptr, Returning::row);
     const std::span<WantedRow> wanted = read_rows(call.target(), rows);
-    const std::span<Outcome> outcomes = allocate<Outcome>(wanted.size());
+    const std::span<const Outcome> outcomes =
+        call.get_or_create(wanted, in_key_order(wanted, call.target().table().rules()));
 
-    MemoryContext context = CurrentMemoryContext;
     MemoryContext scratch = create_scratch_context();
-    for (const size_t i : in_key_order(wanted, call.target().table().rules()))
-        in_scratch(scratch, [&] {
-            outcomes[i] = call.get_or_create(wanted[i]);
-            Datum &row = outcomes[i].result.value;
-            row = in_context(context, [&] { return datumCopy(row, false, -1); });
-        });
     for (const Outcome &outcome : outcomes)
         in_scratch(scratch, [&] {
             results.add({BoolGetDatum(outcome.created), outcome.result.value});

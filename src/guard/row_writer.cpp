@@ -6,8 +6,16 @@ namespace advisory_ingest::guard {
 
 namespace {
 
-// Callers choose the sets of columns, so there could be any number of them.
-constexpr size_t max_kept_plans = 64;
+// By attribute number.
+std::span<const InsertPlans::Column> columns_of(Relation table) {
+    Vector<InsertPlans::Column> columns;
+    columns.push_back({});
+    for (int i = 0; i < RelationGetNumberOfAttributes(table); i++) {
+        const auto *column = TupleDescAttr(RelationGetDescr(table), i);
+        columns.push_back({pstrdup(NameStr(column->attname)), column->atttypid});
+    }
+    return columns;
+}
 
 // Only the key's own index is an arbiter, so that other violations are still raised.
 const char *on_conflict_clause(Relation index) {
@@ -52,56 +60,20 @@ std::optional<NullableDatum> statement_result() {
 }
 
 RowWriter::RowWriter(Relation table, Relation index, AttrNumber id)
-    : description_(CreateTupleDescCopy(RelationGetDescr(table))),
-      table_(qualified_name(RelationGetRelid(table))), on_conflict_(on_conflict_clause(index)),
-      id_(id) {}
-
-Statement *RowWriter::make_statement(const Bitmapset *columns, Returning returning) const {
-    const auto column = [&](int number) { return TupleDescAttr(description_, number - 1); };
-    StringInfoData names;
-    StringInfoData values;
-    initStringInfo(&names);
-    initStringInfo(&values);
-    Vector<Oid> types;
-    for (int number = -1; (number = bms_next_member(columns, number)) >= 0;) {
-        const char *comma = types.empty() ? "" : ", ";
-        types.push_back(column(number)->atttypid);
-        appendStringInfo(&names, "%s%s", comma, quote_identifier(NameStr(column(number)->attname)));
-        appendStringInfo(&values, "%s$%zu", comma, types.size());
-    }
-    const char *source =
-        types.empty() ? "DEFAULT VALUES" : psprintf("(%s) VALUES (%s)", names.data, values.data);
-    return Statement::make(psprintf("INSERT INTO %s AS target %s%s RETURNING %s", table_, source,
-                                    on_conflict_, result_expression(description_, id_, returning)),
-                           types);
+    : plans_(RelationGetRelid(table), columns_of(table)), has_rules_(table->rd_rules != nullptr) {
+    const char *on_conflict = on_conflict_clause(index);
+    const auto ending = [&](Returning returning) {
+        return psprintf("%s RETURNING %s", on_conflict,
+                        result_expression(RelationGetDescr(table), id, returning));
+    };
+    return_row_ = ending(Returning::row);
+    if (id != InvalidAttrNumber)
+        return_id_ = ending(Returning::id);
 }
 
-Statement *RowWriter::statement_for(const Bitmapset *columns, Returning returning) {
-    for (const Plan &plan : plans_)
-        if (plan.returning == returning && bms_equal(plan.columns, columns))
-            return plan.statement;
-    if (plans_.size() == max_kept_plans)
-        return make_statement(columns, returning);
-    in_context(context_, [&] {
-        plans_.push_back({bms_copy(columns), returning, make_statement(columns, returning)});
-    });
-    return plans_.back().statement;
-}
-
-std::optional<NullableDatum> RowWriter::insert(const WantedRow &wanted, Returning returning) {
-    Vector<Datum> values;
-    Vector<bool> nulls;
-    for (int number = -1; (number = bms_next_member(wanted.given, number)) >= 0;) {
-        values.push_back(wanted.row.values[number - 1]);
-        nulls.push_back(wanted.row.nulls[number - 1]);
-    }
-
-    std::optional<NullableDatum> result;
-    with_spi([&] {
-        statement_for(wanted.given, returning)->run(values, {.nulls = nulls});
-        result = statement_result();
-    });
-    return result;
+// A rule can read its input in any way, and return any number of rows for one.
+bool RowWriter::can_follow(const WantedRow &first, const WantedRow &next) const {
+    return !has_rules_ && !bms_is_empty(first.given) && bms_equal(first.given, next.given);
 }
 
 } // namespace advisory_ingest::guard

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "guard/index_key.h"
-#include "server/statement.h"
+#include "server/insertion.h"
 
 namespace advisory_ingest::guard {
 
@@ -32,24 +32,37 @@ class RowWriter {
 public:
     RowWriter(Relation table, Relation index, AttrNumber id);
 
-    // Nothing if another writer got into the unique index first, or a trigger dropped the row.
-    std::optional<NullableDatum> insert(const WantedRow &wanted, Returning returning);
+    // Whether one statement can insert both rows.
+    bool can_follow(const WantedRow &first, const WantedRow &next) const;
+
+    // Inserts the first row, and calls on_stored(its result) at once. That returns the next row for
+    // the same statement, or null, as it must if is_single. The statement also ends, without a
+    // call, if another writer got into the unique index first or a trigger dropped the row.
+    template <typename OnStored>
+    void insert(const WantedRow &first, bool is_single, Returning returning, OnStored on_stored) {
+        const char *ending = returning == Returning::id ? return_id_ : return_row_;
+        Insertion insertion(plans_.plan_for({first.given, is_single, ending}));
+        const auto add = [&](const Row &row) {
+            insertion.add_row([&](int number) {
+                return NullableDatum{row.values[number - 1], row.nulls[number - 1]};
+            });
+        };
+        add(first.row);
+        with_spi([&] {
+            insertion.run([&](TupleTableSlot *returned) {
+                NullableDatum result{};
+                result.value = slot_getattr(returned, 1, &result.isnull);
+                if (const WantedRow *next = on_stored(result))
+                    add(next->row);
+            });
+        });
+    }
 
 private:
-    struct Plan {
-        const Bitmapset *columns;
-        Returning returning;
-        Statement *statement;
-    };
-    Statement *statement_for(const Bitmapset *columns, Returning returning);
-    Statement *make_statement(const Bitmapset *columns, Returning returning) const;
-
-    MemoryContext context_ = CurrentMemoryContext;
-    TupleDesc description_;
-    const char *table_;
-    const char *on_conflict_;
-    AttrNumber id_;
-    Vector<Plan> plans_;
+    InsertPlans plans_;
+    bool has_rules_;
+    const char *return_row_;
+    const char *return_id_ = nullptr;
 };
 
 } // namespace advisory_ingest::guard

@@ -15,34 +15,47 @@ Statement *Statement::make(const char *sql, std::span<const Oid> parameter_types
     return statement;
 }
 
-void Statement::prepare() {
-    SPIPlanPtr plan = SPI_prepare_cursor(sql_, static_cast<int>(parameter_types_.size()),
-                                         parameter_types_.data(), CURSOR_OPT_GENERIC_PLAN);
-    if (plan == nullptr || SPI_keepplan(plan) != 0)
-        elog(ERROR, "could not prepare \"%s\": %s", sql_, SPI_result_code_string(SPI_result));
-    plan_ = plan;
+template <typename Execute>
+void Statement::with_plan(Execute execute) {
+    // Every SPI call leaves SPI's own context current.
+    in_context(CurrentMemoryContext, [&] {
+        if (plan_ == nullptr) {
+            SPIPlanPtr plan = SPI_prepare_cursor(sql_, static_cast<int>(parameter_types_.size()),
+                                                 parameter_types_.data(), CURSOR_OPT_GENERIC_PLAN);
+            if (plan == nullptr || SPI_keepplan(plan) != 0)
+                elog(ERROR, "could not prepare \"%s\": %s", sql_,
+                     SPI_result_code_string(SPI_result));
+            plan_ = plan;
+        }
+        if (const int status = execute(); status < 0)
+            elog(ERROR, "could not run \"%s\": %s", sql_, SPI_result_code_string(status));
+    });
 }
 
 uint64 Statement::run(std::span<const Datum> values, const Options &options) {
     Assert(values.size() == parameter_types_.size());
-    // Every SPI call leaves SPI's own context current.
-    MemoryContext context = CurrentMemoryContext;
     std::span<char> null_marks;
     if (!options.nulls.empty()) {
         null_marks = allocate<char>(options.nulls.size());
         std::ranges::transform(options.nulls, null_marks.begin(),
                                [](bool is_null) { return is_null ? 'n' : ' '; });
     }
-    if (plan_ == nullptr)
-        prepare();
-
-    const int status =
-        SPI_execute_snapshot(plan_, const_cast<Datum *>(values.data()), null_marks.data(),
-                             options.snapshot, InvalidSnapshot, options.read_only, true, 0);
-    if (status < 0)
-        elog(ERROR, "could not run \"%s\": %s", sql_, SPI_result_code_string(status));
-    MemoryContextSwitchTo(context);
+    with_plan([&] {
+        return SPI_execute_snapshot(plan_, const_cast<Datum *>(values.data()), null_marks.data(),
+                                    options.snapshot, InvalidSnapshot, options.read_only, true, 0);
+    });
     return SPI_processed;
+}
+
+void Statement::run_into(DestReceiver &receiver, std::span<const Datum> values,
+                         std::span<const bool> nulls) {
+    Assert(values.size() == parameter_types_.size());
+    SPIExecuteOptions options{};
+    options.dest = &receiver;
+    options.params = makeParamList(static_cast<int>(values.size()));
+    for (size_t i = 0; i < values.size(); i++)
+        options.params->params[i] = {values[i], nulls[i], PARAM_FLAG_CONST, parameter_types_[i]};
+    with_plan([&] { return SPI_execute_plan_extended(plan_, &options); });
 }
 
 std::optional<Datum> result_field(uint64 row, int column) {

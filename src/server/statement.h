@@ -39,6 +39,18 @@ void run_and_commit(Step step) {
         SPI_commit();
 }
 
+// Hands a statement's result to on_row(TupleTableSlot *), row by row while the statement runs.
+template <typename OnRow>
+struct Receiver : DestReceiver {
+    explicit Receiver(OnRow &handler) : DestReceiver(*None_Receiver), on_row(handler) {
+        receiveSlot = [](TupleTableSlot *row, DestReceiver *self) {
+            static_cast<Receiver *>(self)->on_row(row);
+            return true;
+        };
+    }
+    OnRow &on_row;
+};
+
 // A statement that is planned at its first run and keeps its plan for as long as the memory context
 // in which it was made. Its text must not depend on search_path.
 class Statement {
@@ -57,9 +69,14 @@ public:
     // Needs with_spi. Returns the number of rows processed.
     uint64 run(std::span<const Datum> values, const Options &options);
     uint64 run(std::initializer_list<Datum> values) { return run(std::span(values), Options{}); }
+    // Likewise, for a result that is not to be kept in SPI_tuptable.
+    void run_into(DestReceiver &receiver, std::span<const Datum> values,
+                  std::span<const bool> nulls);
 
 private:
-    void prepare();
+    // Runs execute(), which returns a status of SPI's, once there is a plan.
+    template <typename Execute>
+    void with_plan(Execute execute);
 
     const char *sql_ = nullptr;
     std::span<Oid> parameter_types_;

@@ -57,56 +57,15 @@ std::span<AttrNumber> find_arbiter(Relation table, std::span<const TargetColumn>
     return best;
 }
 
-template <typename Items, typename Spell>
-char *comma_list(const Items &items, Spell spell) {
-    StringInfoData list;
-    initStringInfo(&list);
-    for (const auto &item : items)
-        appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "", spell(item));
-    return list.data;
-}
-
-std::span<const int> members_of(const Bitmapset *set) {
-    Vector<int> members;
-    for (int member = -1; (member = bms_next_member(set, member)) >= 0;)
-        members.push_back(member);
-    return members;
-}
-
-// Spares a batch of large payloads a copy of itself. The value must outlast the statement.
-Datum by_reference_if_large(Datum value) {
-    const varatt_indirect reference{reinterpret_cast<varlena *>(DatumGetPointer(value))};
-    if (VARSIZE_ANY(reference.pointer) <= TOAST_TUPLE_THRESHOLD)
-        return value;
-    auto *pointer = static_cast<varlena *>(palloc(INDIRECT_POINTER_SIZE));
-    SET_VARTAG_EXTERNAL(pointer, VARTAG_INDIRECT);
-    memcpy(VARDATA_EXTERNAL(pointer), &reference, sizeof reference);
-    return PointerGetDatum(pointer);
-}
-
-// Of the keys, finds those that the last statement returned, which it did in the same order.
-void match_returned_keys(std::span<const uint32> chosen, Keys keys, KeyShape shape,
-                         std::span<bool> found) {
-    const std::span<Datum> returned = allocate<Datum>(shape.width());
-    const auto is_returned_as = [&](uint64 row, Key key) {
-        for (size_t i = 0; i < returned.size(); i++) {
-            const std::optional<Datum> part = result_field(row, static_cast<int>(i));
-            if (!part)
-                return false;
-            returned[i] = shape.columns[i].untoasted(*part);
-        }
-        return shape.equal(returned, key);
-    };
-
-    uint64 row = 0;
-    for (size_t i = 0; i < chosen.size(); i++) {
-        CHECK_FOR_INTERRUPTS();
-        found[i] = row < SPI_processed && is_returned_as(row, keys[chosen[i]]);
-        row += found[i] ? 1 : 0;
+// Whether a row of RETURNING has that key.
+bool returns_key(TupleTableSlot *row, Key key, KeyShape shape) {
+    slot_getallattrs(row);
+    for (size_t i = 0; i < key.size(); i++) {
+        const KeyColumn &column = shape.columns[i];
+        if (row->tts_isnull[i] || !column.equal(column.untoasted(row->tts_values[i]), key[i]))
+            return false;
     }
-    if (row < SPI_processed)
-        ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
-                errmsg("a trigger changed the key of a row that a stream inserted"));
+    return true;
 }
 
 } // namespace
@@ -134,10 +93,19 @@ Target::Target(const Settings &settings)
     }
     arbiter_ = find_arbiter(table, key());
     table_close(table, NoLock);
+    if (!arbiter_.empty())
+        skip_conflicts_ = skip_conflicts_clause();
+
+    // The base type makes the statement check a domain, also against nulls.
+    const auto inputs = allocate<InsertPlans::Column>(columns_.size());
+    std::ranges::transform(columns_, inputs.begin(), [](const TargetColumn &column) {
+        return InsertPlans::Column{column.name, column.conversion->base_type()};
+    });
+    plans_ = create<InsertPlans>(table_, inputs);
 }
 
 void Target::add_column(Relation table, const char *name) {
-    const AttrNumber number = get_attnum(table_, name);
+    const auto number = static_cast<AttrNumber>(SPI_fnumber(RelationGetDescr(table), name));
     if (number <= 0)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
                 errmsg("column \"%s\" of table \"%s\" does not exist", name,
@@ -146,7 +114,6 @@ void Target::add_column(Relation table, const char *name) {
     const auto *attribute = TupleDescAttr(RelationGetDescr(table), number - 1);
     const ColumnType type{attribute->atttypid, attribute->atttypmod};
     columns_.push_back({pstrdup(name), number, type, attribute->attcollation,
-                        attribute->attlen == -1,
                         create<Conversion>(type, Conversion::Purpose::value)});
 }
 
@@ -160,129 +127,75 @@ bool Target::caller_may_read_arbiter() const {
            std::ranges::all_of(arbiter_, may_read);
 }
 
-//   INSERT INTO table (columns) { VALUES ($1, ...) | SELECT * FROM stream_input }
-//   [ ON CONFLICT (arbiter) DO NOTHING RETURNING key ]
-Target::Prepared Target::prepare(const Form &form) const {
-    const std::span<const int> used = members_of(form.columns);
-    TupleDesc input = CreateTemplateTupleDesc(static_cast<int>(used.size()));
-    Vector<Oid> parameters;
-    for (AttrNumber number = 1; number <= input->natts; number++) {
-        // The base type makes the statement check a domain, also against nulls.
-        const TargetColumn &column = columns_[used[number - 1]];
-        TupleDescInitEntry(input, number, column.name, column.conversion->base_type(), -1, 0);
-        if (form.is_single)
-            parameters.push_back(column.conversion->base_type());
-    }
-
-    int parameter = 0;
-    const char *sql = psprintf(
-        "INSERT INTO %s (%s) %s", qualified_name(table_),
-        comma_list(used, [&](int column) { return quote_identifier(columns_[column].name); }),
-        form.is_single
-            ? psprintf("VALUES (%s)",
-                       comma_list(used, [&](int) { return psprintf("$%d", ++parameter); }))
-            : "SELECT * FROM stream_input");
-    if (form.skips_conflicts)
-        sql = psprintf("%s ON CONFLICT (%s) DO NOTHING RETURNING %s", sql,
-                       comma_list(arbiter_,
-                                  [&](AttrNumber column) {
-                                      return quote_identifier(get_attname(table_, column, false));
-                                  }),
-                       comma_list(key(), [](const TargetColumn &column) {
-                           return quote_identifier(column.name);
-                       }));
-    return {{bms_copy(form.columns), form.is_single, form.skips_conflicts},
-            input,
-            Statement::make(sql, parameters)};
+const char *Target::skip_conflicts_clause() const {
+    const auto name_of = [&](AttrNumber column) {
+        return quote_identifier(get_attname(table_, column, false));
+    };
+    return psprintf(" ON CONFLICT (%s) DO NOTHING RETURNING %s", comma_list(arbiter_, name_of),
+                    comma_list(key(), [](const TargetColumn &column) {
+                        return quote_identifier(column.name);
+                    }));
 }
 
-Target::Prepared Target::prepared_for(const Form &form) {
-    for (const Prepared &prepared : prepared_)
-        if (prepared.form.is_single == form.is_single &&
-            prepared.form.skips_conflicts == form.skips_conflicts &&
-            bms_equal(prepared.form.columns, form.columns))
-            return prepared;
-
-    // Optional fields can come in any combination.
-    constexpr size_t max_kept = 64;
-    if (prepared_.size() == max_kept)
-        return prepare(form);
-    in_context(context_, [&] { prepared_.push_back(prepare(form)); });
-    return prepared_.back();
-}
-
-uint64 Target::run(const Prepared &prepared, Rows rows, std::span<const uint32> chosen) const {
-    const std::span<const int> used = members_of(prepared.form.columns);
-    const std::span<Datum> values = allocate<Datum>(used.size());
-    const std::span<bool> nulls = allocate<bool>(used.size());
-
+Insertion Target::gather(const InsertForm &form, Rows rows, std::span<const uint32> chosen) const {
     // One statement cannot say DEFAULT for some of its rows only, so those are worked out here.
-    const std::span<std::optional<Expression>> defaults =
-        allocate_zeroed<std::optional<Expression>>(used.size());
-    const auto default_for = [&](size_t i) {
-        if (!defaults[i]) {
+    const auto defaults = allocate_zeroed<std::optional<Expression>>(rows.width);
+    const auto default_for = [&](int column) {
+        std::optional<Expression> &expression = defaults[column];
+        if (!expression) {
             Relation table = table_open(table_, NoLock);
-            Node *tree = build_column_default(table, columns_[used[i]].number);
-            defaults[i].emplace(
+            Node *tree = build_column_default(table, columns_[column].number);
+            expression.emplace(
                 tree != nullptr ? tree : reinterpret_cast<Node *>(makeBoolConst(false, true)));
             table_close(table, NoLock);
         }
-        return defaults[i]->evaluate();
-    };
-    const auto load_row = [&](uint32 row) {
-        for (size_t i = 0; i < used.size(); i++) {
-            const Cell &cell = rows[row][used[i]];
-            const NullableDatum datum =
-                cell.kind == Cell::Kind::absent
-                    ? default_for(i)
-                    : NullableDatum{cell.value, cell.kind == Cell::Kind::null};
-            values[i] = datum.value;
-            nulls[i] = datum.isnull;
-        }
+        return expression->evaluate();
     };
 
-    if (prepared.form.is_single) {
-        load_row(chosen[0]);
-        return prepared.statement->run(values, {.nulls = nulls});
-    }
-
-    // The batch is in memory already; spilling its copy to disk would only be slow.
-    Tuplestorestate *store = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
+    Insertion insertion(plans_->plan_for(form));
     for (const uint32 row : chosen) {
         CHECK_FOR_INTERRUPTS();
-        load_row(row);
-        for (size_t i = 0; i < used.size(); i++)
-            if (rows[row][used[i]].kind == Cell::Kind::value && columns_[used[i]].is_varlena)
-                values[i] = by_reference_if_large(values[i]);
-        tuplestore_putvalues(store, prepared.input, values.data(), nulls.data());
+        insertion.add_row([&](int column) {
+            const Cell &cell = rows[row][column];
+            return cell.kind == Cell::Kind::absent
+                       ? default_for(column)
+                       : NullableDatum{cell.value, cell.kind == Cell::Kind::null};
+        });
     }
-    EphemeralNamedRelationData input{{pstrdup("stream_input"), InvalidOid, prepared.input,
-                                      ENR_NAMED_TUPLESTORE, static_cast<double>(chosen.size())},
-                                     store};
-    MemoryContext context = CurrentMemoryContext;
-    SPI_register_relation(&input);
-    MemoryContextSwitchTo(context);
-    const uint64 inserted = prepared.statement->run({});
-    tuplestore_end(store);
-    return inserted;
+    return insertion;
 }
 
 std::span<bool> Target::insert(Rows rows, std::span<const uint32> chosen, Keys keys,
-                               KeyShape shape) {
-    Form form{nullptr, chosen.size() == 1, false};
+                               KeyShape shape) const {
+    Bitmapset *columns = nullptr;
     for (size_t column = 0; column < rows.width; column++)
         if (std::ranges::any_of(
                 chosen, [&](uint32 row) { return rows[row][column].kind != Cell::Kind::absent; }))
-            form.columns = bms_add_member(form.columns, static_cast<int>(column));
+            columns = bms_add_member(columns, static_cast<int>(column));
 
     const std::span<bool> inserted = allocate<bool>(chosen.size());
-    std::ranges::fill(inserted, true);
     const auto attempt = [&](bool skips_conflicts) {
-        form.skips_conflicts = skips_conflicts;
-        with_spi([&] {
-            if (run(prepared_for(form), rows, chosen) < chosen.size() && skips_conflicts)
-                match_returned_keys(chosen, keys, shape, inserted);
-        });
+        std::ranges::fill(inserted, !skips_conflicts);
+        // Keys come back in the order of their rows.
+        size_t next = 0;
+        size_t returned = 0;
+        const auto note_returned = [&](TupleTableSlot *row) {
+            while (next < chosen.size() && !returns_key(row, keys[chosen[next]], shape)) {
+                CHECK_FOR_INTERRUPTS();
+                next++;
+            }
+            if (next < chosen.size())
+                inserted[next++] = true;
+            returned++;
+        };
+        const InsertForm form{columns, chosen.size() == 1, skips_conflicts ? skip_conflicts_ : ""};
+        with_spi([&] { gather(form, rows, chosen).run(note_returned); });
+
+        if (returned == chosen.size())
+            std::ranges::fill(inserted, true);
+        else if (std::cmp_less(std::ranges::count(inserted, true), returned))
+            ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+                    errmsg("a trigger changed the key of a row that a stream inserted"));
         return true;
     };
     const auto attempt_unless = [&](int expected, bool skips_conflicts) {

@@ -3,7 +3,7 @@
 
 #include "engine/conversion.h"
 #include "engine/keys.h"
-#include "server/statement.h"
+#include "server/insertion.h"
 
 namespace advisory_ingest {
 
@@ -12,7 +12,6 @@ struct TargetColumn {
     AttrNumber number;
     ColumnType type;
     Oid collation;
-    bool is_varlena;
     Conversion *conversion;
 };
 
@@ -52,34 +51,22 @@ public:
     // Inserts the chosen rows in that order, in one statement, with the caller's rights. An absent
     // cell takes its column's default. Returns, for each, whether it went in: the target's own
     // unique index can still hold a key that the stream has forgotten.
-    std::span<bool> insert(Rows rows, std::span<const uint32> chosen, Keys keys, KeyShape shape);
+    std::span<bool> insert(Rows rows, std::span<const uint32> chosen, Keys keys,
+                           KeyShape shape) const;
 
 private:
-    // What decides a statement's text.
-    struct Form {
-        Bitmapset *columns; // indexes into columns_
-        bool is_single;
-        bool skips_conflicts;
-    };
-    struct Prepared {
-        Form form;
-        TupleDesc input;
-        Statement *statement;
-    };
-
     void add_column(Relation table, const char *name);
     bool caller_may_read_arbiter() const;
-    Prepared prepare(const Form &form) const;
-    Prepared prepared_for(const Form &form);
-    uint64 run(const Prepared &prepared, Rows rows, std::span<const uint32> chosen) const;
+    const char *skip_conflicts_clause() const;
+    Insertion gather(const InsertForm &form, Rows rows, std::span<const uint32> chosen) const;
 
     Oid table_;
     size_t key_width_;
     bool has_payload_;
     Vector<TargetColumn> columns_;
     std::span<AttrNumber> arbiter_;
-    Vector<Prepared> prepared_;
-    MemoryContext context_ = CurrentMemoryContext;
+    const char *skip_conflicts_ = nullptr; // if there is an arbiter
+    InsertPlans *plans_;
 };
 
 } // namespace advisory_ingest

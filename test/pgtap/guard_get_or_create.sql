@@ -89,6 +89,62 @@ ALTER TABLE p DROP gone;
 SELECT is(stored, (SELECT p FROM p WHERE k = 'a')) FROM get_or_create(NULL::p, '{"k": "a"}');
 SELECT is(stored::text, '(2,c,2,,3)') FROM get_or_create(NULL::p, '{"k": "c", "month": 2}');
 
+-- The new rows of a call share a statement, on a guard and on a unique index
+CREATE TABLE guarded (id serial PRIMARY KEY, k text, note text);
+CREATE INDEX guarded_k ON guarded (k);
+SELECT advisory_ingest.guard_unique('guarded_k');
+CREATE TABLE indexed (id serial PRIMARY KEY, k text UNIQUE, note text);
+CREATE SEQUENCE attempts;
+CREATE TABLE statements (relation regclass);
+CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_LEVEL = 'STATEMENT' THEN
+        INSERT INTO statements VALUES (TG_RELID);
+    ELSIF NEW.note = 'never' OR NEW.note = 'shy' AND nextval('attempts') % 8 > 0 THEN
+        RETURN NULL;
+    ELSIF NEW.note = 'rename' THEN
+        NEW.k := upper(NEW.k);
+    ELSIF NEW.note = 'ask' THEN
+        EXECUTE format('SELECT get_or_create(NULL::%I, $1)', TG_TABLE_NAME) USING '[{"k": "n3"}, {"k": "n4"}]'::text;
+    ELSIF NEW.note = 'locks' THEN
+        NEW.note := (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid());
+    END IF;
+    RETURN NEW;
+END $$;
+-- Sends key=note pairs, and tells what came back.
+CREATE FUNCTION ask(template anyelement, pairs text) RETURNS text LANGUAGE sql AS $$
+    SELECT string_agg(concat(CASE WHEN created THEN '+' END, to_jsonb(stored) ->> 'k', '=', to_jsonb(stored) ->> 'note'), ' ')
+    FROM get_or_create(template, (
+        SELECT jsonb_agg(jsonb_strip_nulls(jsonb_build_object('k', pair[1], 'note', pair[2])))
+        FROM string_to_table(pairs, ' ') item, string_to_array(item, '=') pair))
+$$;
+CREATE FUNCTION check_batches(template anyelement) RETURNS SETOF text LANGUAGE plpgsql AS $$
+DECLARE
+    tab CONSTANT regclass := pg_typeof(template)::text;
+    large CONSTANT text := (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 500) i);
+BEGIN
+    EXECUTE format('INSERT INTO %1$s (k, note) VALUES (''b'', ''old''), (''d'', ''old'');
+                    CREATE TRIGGER each_row BEFORE INSERT ON %1$s FOR EACH ROW EXECUTE FUNCTION meddle();
+                    CREATE TRIGGER each_statement AFTER INSERT ON %1$s EXECUTE FUNCTION meddle()', tab);
+    RETURN NEXT is(ask(template, 'e=1 d=2 c=3 c=4 b=5 a=6'), '+e=1 d=old +c=3 c=3 b=old +a=6');
+    RETURN NEXT is(count(*), 1::bigint, 'one statement, past hits and repeats') FROM statements WHERE relation = tab;
+    RETURN NEXT is(currval(tab || '_id_seq'), 5::bigint, 'which draw no id');
+    RETURN NEXT is(ask(template, 'f=1 g=2 h i j=3'), '+f=1 +g=2 +h= +i= +j=3', 'other columns');
+    RETURN NEXT is(ask(template, 'k1=1 k2=shy k3=shy k4=4'), '+k1=1 +k2=shy +k3=shy +k4=4', 'dropped rows are sent again');
+    RETURN NEXT throws_ok(format('SELECT ask(NULL::%s, ''l1=1 l2=never l3=3'')', tab), '09000');
+    RETURN NEXT is(ask(template, 'm1=1 m2=rename m3=3'), '+m1=1 +M2=rename +m3=3', 'a changed key');
+    RETURN NEXT is(ask(template, 'n1=1 n2=ask n3=3 n5=5'), '+n1=1 +n2=ask n3= +n5=5', 'a nested call');
+    RETURN NEXT is(ask(template, 'o1=locks o2=locks o3=locks'), '+o1=1 +o2=1 +o3=1', 'one lock at a time');
+    RETURN NEXT ok(ask(template, format('p1=%s p2=%1$s p2=2', large)) = format('+p1=%s +p2=%1$s p2=%1$s', large));
+END $$;
+SELECT check_batches(NULL::guarded);
+SELECT check_batches(NULL::indexed);
+
+CREATE TABLE elsewhere (LIKE guarded);
+CREATE RULE twice AS ON INSERT TO guarded DO INSTEAD
+    INSERT INTO elsewhere SELECT copy, NEW.k, NEW.note FROM generate_series(1, 2) copy RETURNING *;
+SELECT is(ask(NULL::guarded, 'q=1 r=2 s=3'), '+q=1 +r=2 +s=3', 'a rule that returns two rows for one');
+
 -- More sets of columns than there are kept plans
 CREATE TABLE wide (k int UNIQUE, c0 int, c1 int, c2 int, c3 int, c4 int, c5 int, c6 int);
 SELECT is(count(*) FILTER (WHERE created), 127::bigint)

@@ -66,6 +66,9 @@ FROM unnest(ARRAY[$$INSERT INTO app.t (k) VALUES ('theirs')$$,
 SELECT is(get_or_create_id('app.t', 'mine'), get_or_create_id('app.t', 'mine'));
 SELECT is(((stored).tenant, created)::text, '(alice,f)') FROM get_or_create(NULL::app.t, '{"k": "mine"}');
 SELECT throws_ok($$SELECT get_or_create(NULL::app.t, '{"k": "x", "tenant": "team"}')$$, '42501');
+SELECT is(array_agg(created), '{t,t,f,f,t}')
+FROM get_or_create(NULL::app.t, '[{"k": "m1"}, {"k": "m2"}, {"k": "m2"}, {"k": "mine"}, {"k": "n1"}]');
+SELECT throws_ok($$SELECT get_or_create(NULL::app.t, '[{"k": "s1"}, {"k": "s2"}, {"k": "theirs"}]')$$, '23505');
 SELECT throws_ok($$SELECT advisory_ingest.find_duplicates('app.t_k')$$, '42501', NULL,
                  'a partial answer would mislead');
 

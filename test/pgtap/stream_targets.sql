@@ -112,13 +112,13 @@ SELECT bag_eq('TABLE chain', ARRAY[12, 6, 4, 3, 2, 1, 0], 'a trigger may call th
 
 -- Names
 CREATE SCHEMA "Odd ""schema""";
-CREATE TABLE "Odd ""schema"""."stream_input; --" ("select" text UNIQUE, "Pay, load" jsonb, "%s $1" int);
-SELECT advisory_ingest.create_stream('Ünï "quoted" %s''', '"Odd ""schema"""."stream_input; --"',
+CREATE TABLE "Odd ""schema"""."input_rows; --" ("select" text UNIQUE, "Pay, load" jsonb, "%s $1" int);
+SELECT advisory_ingest.create_stream('Ünï "quoted" %s''', '"Odd ""schema"""."input_rows; --"',
                                      ARRAY['select'], 'Pay, load', on_error => 'reject');
 SELECT is(ingest_rows('[{"select":"a","%s $1":1},{"select":"a"},{"select":"b","%s $1":"x"},{"select":"c"}]',
                       'Ünï "quoted" %s'''), '{t,f,NULL,t}', 'names that need quoting');
 SELECT lives_ok($$SELECT advisory_ingest.drop_stream('Ünï "quoted" %s''')$$);
-SELECT is(count(*), 2::bigint, 'drop_stream leaves the rows') FROM "Odd ""schema"""."stream_input; --";
+SELECT is(count(*), 2::bigint, 'drop_stream leaves the rows') FROM "Odd ""schema"""."input_rows; --";
 
 -- Calls that do not suit the stream
 SELECT throws_ok($$SELECT ingest_once(7, '{"amount":1}', 'strict')$$, '55000', NULL,
