@@ -10,6 +10,8 @@ POSSIBLE_KEYS = 5_000_000
 PASSES = "table passes"
 
 GUARD = "CREATE INDEX t_key ON t (key); SELECT advisory_ingest.guard_unique('t_key'{});"
+# Like the peer's key table, the map has the old keys before the clock starts.
+MAP = "SELECT advisory_ingest.map_guard('t_key');"
 UNIQUE_INDEX = "CREATE UNIQUE INDEX t_key ON t (key);"
 NO_TWINS = "SELECT count(*) = count(DISTINCT key) FROM t"
 
@@ -115,7 +117,7 @@ def partitioned_insert(name: str, keys: Keys, partitions: int, stored: int, new:
         title=f"bulk insert, {partitions} partition{'s' * (partitions > 1)}, {keys.description}",
         inputs=events(keys, partitions, stored, new),
         rows=new,
-        ours=Side("guard", work, guard(), check),
+        ours=Side("guard", work, guard() + MAP, check),
         peer=Side("trigger and key table", work, KEY_TABLE, check),
     )
 
@@ -222,10 +224,13 @@ def row_calls(size: Size, batch: int, known_percent: int) -> Load:
 def sweep(size: Size) -> Iterator[Scenario]:
     for label, keys in [("random", UUID), ("ordered", ORDERED_UUID)]:
         for count in [1, 4, 12, 100, 365]:
-            new = size(200_000 if count < 100 else 20_000)
             yield partitioned_insert(
-                f"partitions-{count}-{label}", keys, count, size(1_000_000), new
+                f"partitions-{count}-{label}", keys, count, size(1_000_000), size(200_000)
             )
+    cold = partitioned_insert("partitions-unmapped", UUID, 365, size(1_000_000), size(200_000))
+    yield replace(
+        cold, title=f"{cold.title}, as after a crash", ours=replace(cold.ours, setup=guard())
+    )
 
     for count in [4, 100]:
         insert = (
@@ -236,7 +241,7 @@ def sweep(size: Size) -> Iterator[Scenario]:
             title=f"one row a transaction, {count} partitions",
             inputs=events(UUID, count, size(200_000), 1),
             transactions=whole_rounds(size(20_000), 4),
-            ours=Side("guard", insert, guard(), NO_TWINS),
+            ours=Side("guard", insert, guard() + MAP, NO_TWINS),
             peer=Side("trigger and key table", insert, KEY_TABLE, NO_TWINS),
         )
 

@@ -32,6 +32,19 @@ LANGUAGE c SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'advisory_ingest_drop_guard';
 COMMENT ON FUNCTION advisory_ingest.drop_guard IS 'removes an index''s guard, and keeps the index';
 
+CREATE UNLOGGED TABLE advisory_ingest.key_map (
+    unused timestamptz,
+    CONSTRAINT key_map_idx EXCLUDE USING advisory_ingest_pages (unused WITH OPERATOR(advisory_ingest.&&&))
+) USING heap;
+COMMENT ON TABLE advisory_ingest.key_map IS
+    'internal: its index tells guards which partitions may hold a key';
+
+CREATE FUNCTION advisory_ingest.map_guard(index regclass) RETURNS integer
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'advisory_ingest_map_guard';
+COMMENT ON FUNCTION advisory_ingest.map_guard IS
+    'maps a guard''s keys to their partitions now, and returns how many partitions cannot be mapped';
+
 CREATE FUNCTION @extschema@.get_or_create_id(target regclass, key anycompatible) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create_id';
 COMMENT ON FUNCTION @extschema@.get_or_create_id(regclass, anycompatible) IS

@@ -12,8 +12,9 @@ uint64 hash_of(uint64 number, uint64 seed) {
 
 // B-tree deduplication asks the same question of an operator class.
 bool equality_is_bytewise(const TypeCacheEntry &type, Oid collation) {
-    // Its class says yes, although trailing blanks do not count.
-    if (type.btree_opintype == BPCHAROID)
+    // Their classes say yes, although trailing blanks do not count, and a day equals 24 hours. The
+    // latter is mended only in clusters created by 15.5, 16.1 or later.
+    if (type.btree_opintype == BPCHAROID || type.btree_opintype == INTERVALOID)
         return false;
     const Oid equal_image = get_opfamily_proc(type.btree_opf, type.btree_opintype,
                                               type.btree_opintype, BTEQUALIMAGE_PROC);

@@ -1,5 +1,6 @@
 #include "guard/definition.h"
 
+#include "engine/keys.h"
 #include "server/list.h"
 #include "server/statement.h"
 
@@ -15,6 +16,25 @@ const char *verdict_trigger_name(const char *claim_trigger) {
 
 void run_ddl(const char *sql) {
     with_spi([&] { SPI_execute(sql, false, 0); });
+}
+
+// Calls visit(row of pg_trigger, its fields, the catalog's description).
+template <typename Visit>
+void for_each_trigger(Oid table, Visit visit) {
+    ScanKeyData key;
+    ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(table));
+    Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, nullptr, 1, &key);
+    while (HeapTuple row = systable_getnext(scan))
+        visit(row, *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row)), RelationGetDescr(catalog));
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+}
+
+bool always_fires(const FormData_pg_trigger &trigger) {
+    return trigger.tgenabled == TRIGGER_FIRES_ALWAYS && TRIGGER_FOR_INSERT(trigger.tgtype) &&
+           TRIGGER_FOR_UPDATE(trigger.tgtype) && trigger.tgattr.dim1 == 0;
 }
 
 } // namespace
@@ -71,29 +91,40 @@ bool is_claim_function(Oid function) {
            strcmp(get_func_name(function), "guard_claim") == 0;
 }
 
-Vector<Definition> guards_of(Oid table) {
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(table));
-    Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, nullptr, 1, &key);
+Definition::Triggers Definition::triggers_on(Oid partition) const {
+    NameData verdict;
+    namestrcpy(&verdict, verdict_trigger_name(trigger));
+    Oid first = InvalidOid;
+    uint64 version = 0;
+    int firing = 0;
+    for_each_trigger(partition, [&](HeapTuple row, const FormData_pg_trigger &found, TupleDesc) {
+        if (strcmp(NameStr(found.tgname), trigger) == 0)
+            first = found.oid;
+        else if (strcmp(NameStr(found.tgname), NameStr(verdict)) != 0)
+            return;
+        firing += always_fires(found) ? 1 : 0;
+        // The place tells apart the versions that one transaction has written.
+        version = hash_of({reinterpret_cast<const char *>(&row->t_self), sizeof row->t_self},
+                          hash_combine64(version, HeapTupleHeaderGetRawXmin(row->t_data)));
+    });
+    return {first, firing == 2 ? std::optional(version) : std::nullopt};
+}
 
+Vector<Definition> guards_of(Oid table) {
     Vector<Definition> guards;
-    while (HeapTuple row = systable_getnext(scan)) {
-        const auto *trigger = reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
-        if (OidIsValid(trigger->tgparentid) || trigger->tgnargs != claim_trigger_arguments ||
-            !is_claim_function(trigger->tgfoid))
-            continue;
+    for_each_trigger(table, [&](HeapTuple row, const FormData_pg_trigger &found,
+                                TupleDesc catalog) {
+        if (OidIsValid(found.tgparentid) || found.tgnargs != claim_trigger_arguments ||
+            !is_claim_function(found.tgfoid))
+            return;
         bool is_null = false;
-        const char *index = VARDATA(DatumGetByteaPCopy(
-            heap_getattr(row, Anum_pg_trigger_tgargs, RelationGetDescr(catalog), &is_null)));
+        const char *index = VARDATA(
+            DatumGetByteaPCopy(heap_getattr(row, Anum_pg_trigger_tgargs, catalog, &is_null)));
         const char *on_duplicate = index + strlen(index) + 1;
         const char *nulls = on_duplicate + strlen(on_duplicate) + 1;
-        guards.push_back({table, pstrdup(NameStr(trigger->tgname)), index,
+        guards.push_back({table, pstrdup(NameStr(found.tgname)), index,
                           parse_on_duplicate(on_duplicate), strcmp(nulls, "nulls distinct") == 0});
-    }
-    systable_endscan(scan);
-    table_close(catalog, AccessShareLock);
+    });
     return guards;
 }
 

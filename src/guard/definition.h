@@ -26,6 +26,13 @@ struct Definition {
     void erase() const;
     // A clean-up notes how far it is in the first trigger's comment.
     void forget_progress() const;
+
+    struct Triggers {
+        Oid first; // InvalidOid if it is missing
+        // Changes with each change to either. None unless both fire for every row.
+        std::optional<uint64> version;
+    };
+    Triggers triggers_on(Oid partition) const;
 };
 
 // InvalidOid if the table has no index of that name.

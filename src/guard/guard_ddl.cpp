@@ -7,13 +7,13 @@ namespace advisory_ingest::guard {
 
 namespace {
 
-Oid lock_own_table(Oid index, LOCKMODE mode) {
+// The default lock on the index holds off a rename.
+Oid lock_own_table(Oid index, LOCKMODE mode, LOCKMODE index_mode = ShareUpdateExclusiveLock) {
     const Oid table = table_of_index(index);
     if (!compat::owns_relation(table, GetUserId()))
         aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
     LockRelationOid(table, mode);
-    // Holds off a rename.
-    LockRelationOid(index, ShareUpdateExclusiveLock);
+    LockRelationOid(index, index_mode);
     return table_of_index(index);
 }
 
@@ -158,9 +158,9 @@ void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
             [&] { errcontext("checking the rows of new partition \"%s\"", partition->relname); },
             [&] {
                 as_role(owner, [&] {
-                    for (const Leaf &leaf : table.leaves())
-                        if (list_member_oid(new_tables, leaf.table))
-                            require_unique_rows(table, guard, index, leaf.table);
+                    for (const Leaf *leaf : table.leaves())
+                        if (list_member_oid(new_tables, leaf->table()))
+                            require_unique_rows(table, guard, index, leaf->table());
                 });
             });
     }
@@ -221,6 +221,23 @@ void drop_guard(Oid index, bool if_exists) {
         ereport(if_exists ? NOTICE : ERROR, errcode(if_exists ? 0 : ERRCODE_UNDEFINED_OBJECT),
                 errmsg("index \"%s\" has no guard%s", get_rel_name(index),
                        if_exists ? ", skipping" : ""));
+}
+
+size_t map_guard(Oid index) {
+    const Oid table = lock_own_table(index, RowExclusiveLock, AccessShareLock);
+    PreventCommandDuringRecovery("map_guard()");
+    const char *name = get_rel_name(index);
+    if (!guard_on(table, name))
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("index \"%s\" has no guard", name));
+    for (;;) {
+        CHECK_FOR_INTERRUPTS();
+        KeyMap *map = KeyedTable::open(table, index, name).map();
+        if (map == nullptr)
+            return 0;
+        if (!map->fill_some())
+            return map->unmapped_count();
+    }
 }
 
 void before_command(Node *command) {

@@ -71,6 +71,10 @@ SQL_FUNCTION(advisory_ingest_drop_guard) {
     PG_RETURN_VOID();
 }
 
+SQL_FUNCTION(advisory_ingest_map_guard) {
+    PG_RETURN_INT32(static_cast<int32>(map_guard(relation_argument(fcinfo, 0, "index"))));
+}
+
 SQL_FUNCTION(advisory_ingest_get_or_create_id) {
     const NullableDatum id = get_or_create_id(relation_argument(fcinfo, 0, "target"),
                                               Argument::single(fcinfo, 1, "key"));

@@ -56,6 +56,7 @@ KeyRules::KeyRules(Relation index)
         fmgr_info(get_opfamily_proc(family, type, type, BTORDER_PROC), &column.order);
         fmgr_info(get_opcode(equality), &column.equal);
         column.hashing = hashing_for(index, i, equality);
+        column.stored_length = TupleDescAttr(RelationGetDescr(index), i)->attlen;
     }
 }
 
@@ -77,6 +78,17 @@ uint64 KeyRules::hash(IndexKey key, uint64 seed) const {
         if (const auto &hashing = columns_[i].hashing; hashing && !key[i].isnull)
             seed = hashing->hash(key[i].value, seed);
     return seed;
+}
+
+std::optional<KeyShape> KeyRules::shape() const {
+    Vector<KeyColumn> hashed;
+    for (const Column &column : columns_) {
+        // A name lies there as a C string.
+        if (!column.hashing || column.hashing->length != column.stored_length)
+            return std::nullopt;
+        hashed.push_back(*column.hashing);
+    }
+    return KeyShape{hashed};
 }
 
 std::span<ScanKeyData> KeyRules::scan_keys(IndexKey key) const {

@@ -20,6 +20,8 @@ public:
     }
     // Equal keys have equal hashes.
     uint64 hash(IndexKey key, uint64 seed) const;
+    // Nothing unless every column is hashed, and lies in the index as it does in a row.
+    std::optional<KeyShape> shape() const;
     std::span<ScanKeyData> scan_keys(IndexKey key) const;
 
 private:
@@ -28,6 +30,7 @@ private:
         FmgrInfo order;
         FmgrInfo equal;
         std::optional<KeyColumn> hashing; // none if no hash is known to agree with equal
+        int16 stored_length;
     };
     std::span<Column> columns_;
 };

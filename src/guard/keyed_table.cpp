@@ -1,6 +1,6 @@
 #include "guard/keyed_table.h"
 
-#include "guard/definition.h"
+#include "server/catalog.h"
 #include "server/list.h"
 
 namespace advisory_ingest::guard {
@@ -18,41 +18,24 @@ bool died_since(Snapshot snapshot, HeapTupleHeader version) {
            TransactionIdDidCommit(deleter);
 }
 
+bool is_partitioned(Oid table) {
+    return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE;
+}
+
+// Opening each of many partitions would slow a connection's first write.
+bool is_heap(Oid table) {
+    HeapTuple row = catalog_row(RELOID, table);
+    const Oid method = reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->relam;
+    ReleaseSysCache(row);
+    if (method == HEAP_TABLE_AM_OID)
+        return true;
+    Relation relation = table_open(table, NoLock);
+    const bool is_alias = relation->rd_tableam == GetHeapamTableAmRoutine();
+    table_close(relation, NoLock);
+    return is_alias;
+}
+
 } // namespace
-
-bool is_index(Oid relation) {
-    const char kind = get_rel_relkind(relation);
-    return kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX;
-}
-
-bool is_complete(Oid index) {
-    return OidIsValid(index) && get_index_isvalid(index);
-}
-
-NamedIndex NamedIndex::of(Oid index) {
-    const char *name = get_rel_name(index);
-    if (name == nullptr)
-        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-                errmsg("index with OID %u does not exist", index));
-    if (const size_t suffix = std::string_view(name).rfind("_ccold");
-        suffix != std::string_view::npos)
-        if (const char *former = pnstrdup(name, suffix);
-            OidIsValid(find_index(IndexGetRelation(index, true), former)))
-            return {index, former};
-    return {index, name};
-}
-
-// The relation cache has both facts as of one moment.
-bool NamedIndex::was_complete() const {
-    if (!OidIsValid(oid))
-        return false;
-    Relation index = index_open(oid, AccessShareLock);
-    const bool complete =
-        index->rd_index->indisvalid ||
-        (index->rd_index->indisready && strcmp(RelationGetRelationName(index), name) != 0);
-    index_close(index, NoLock);
-    return complete;
-}
 
 KeyedTable::KeyedTable(Dependencies &dependencies, Oid table, Oid index, const char *name)
     : dependencies_(&dependencies), subject_{"guard", pstrdup(name), table}, index_(index),
@@ -67,22 +50,42 @@ KeyedTable::KeyedTable(Dependencies &dependencies, Oid table, Oid index, const c
         subject_.noun = "index";
     rules_ = create<KeyRules>(relation);
     index_close(relation, NoLock);
+
+    const std::optional<Definition> guard =
+        is_partitioned(table) ? guard_on(table, name) : std::nullopt;
+    locks_leaves_late_ = guard.has_value();
     add_leaves(table, index);
+    if (guard)
+        map_ = create<KeyMap>(dependencies, *guard, KeyMap::Keys{index, rules_, seed_}, leaves());
+}
+
+const KeyedTable &KeyedTable::open(Oid table, Oid index, const char *name) {
+    return cached<KeyedTable>(index, [&](Dependencies &dependencies) {
+        return create<KeyedTable>(dependencies, table, index, name);
+    });
+}
+
+// A table further up is always locked, or it could gain a partition with rows that we cannot see.
+void KeyedTable::depend_on(Oid relation, bool is_leaf) const {
+    LockRelationOid(relation, AccessShareLock);
+    dependencies_->add(relation, is_leaf && locks_leaves_late_ ? NoLock : AccessShareLock);
+}
+
+void KeyedTable::add_leaf(Oid table, Oid index) {
+    if (!is_heap(table))
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("%s \"%s\" cannot cover table \"%s\", which is not a heap", subject_.noun,
+                       subject_.name, get_rel_name(table)));
+    leaves_.push_back(create<Leaf>(table, index));
+    HeapTuple row = catalog_row(INDEXRELID, index);
+    if (reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indcheckxmin)
+        builders_.push_back(HeapTupleHeaderGetXmin(row->t_data));
+    ReleaseSysCache(row);
 }
 
 void KeyedTable::add_leaves(Oid table, Oid index) {
-    if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE) {
-        Relation heap = table_open(table, NoLock);
-        if (heap->rd_tableam != GetHeapamTableAmRoutine())
-            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("%s \"%s\" cannot cover table \"%s\", which is not a heap",
-                           subject_.noun, subject_.name, RelationGetRelationName(heap)));
-        table_close(heap, NoLock);
-        Relation relation = index_open(index, NoLock);
-        leaves_.push_back({table, index, BTreePeek(relation)});
-        if (relation->rd_index->indcheckxmin)
-            builders_.push_back(HeapTupleHeaderGetXmin(relation->rd_indextuple->t_data));
-        index_close(relation, NoLock);
+    if (!is_partitioned(table)) {
+        add_leaf(table, index);
         return;
     }
 
@@ -93,7 +96,7 @@ void KeyedTable::add_leaves(Oid table, Oid index) {
     const List *partitions = children_of(table);
     // These locks make REINDEX CONCURRENTLY keep up the indexes that are listed next.
     for (const ListCell &cell : cells(partitions))
-        dependencies_->add(lfirst_oid(&cell), AccessShareLock);
+        depend_on(lfirst_oid(&cell), !is_partitioned(lfirst_oid(&cell)));
 
     struct Indexed {
         Oid table;
@@ -109,7 +112,7 @@ void KeyedTable::add_leaves(Oid table, Oid index) {
         const Oid partition = lfirst_oid(&cell);
         const Indexed *found = std::ranges::lower_bound(indexed, partition, {}, &Indexed::table);
         if (found != indexed.end() && found->table == partition) {
-            dependencies_->add(found->index, AccessShareLock);
+            depend_on(found->index, !is_partitioned(partition));
             add_leaves(partition, found->index);
         } else if (get_rel_relispartition(partition)) {
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -124,19 +127,57 @@ void KeyedTable::require_usable_in_snapshot() const {
         require_visible_writer(subject_, builder);
 }
 
-LockId KeyedTable::lock_for(IndexKey key) const {
-    return {LockKind::guard_key, table(), static_cast<uint32>(rules_->hash(key, seed_))};
+LockId KeyedTable::lock_for(uint64 hash) const {
+    return {LockKind::guard_key, table(), static_cast<uint32>(hash)};
 }
 
-bool KeyedTable::may_hold(Leaf &leaf, IndexKey key) {
-    Relation index = index_open(leaf.index, NoLock);
-    const bool found = leaf.peek.may_hold(index, key);
-    index_close(index, NoLock);
-    return found;
+KeyMap::Candidates KeyedTable::candidates(IndexKey key) const {
+    return map_ != nullptr ? map_->candidates(hash(key)) : KeyMap::Candidates{leaves_, 0};
+}
+
+// Tells whether the leaves can be probed, and are all that need to be.
+bool KeyedTable::try_lock(std::span<Leaf *const> leaves) const {
+    if (!locks_leaves_late_)
+        return true;
+    // A partition that we do not lock may have had its triggers off.
+    AcceptInvalidationMessages();
+    return std::ranges::all_of(leaves, &Leaf::try_lock) && !is_stale();
+}
+
+KeyedTable::Search KeyedTable::search(IndexKey key, const LockId *held) const {
+    // A table that is new has locked all of its leaves, and serves even if it is stale already.
+    bool is_new = false;
+    for (const KeyedTable *current = this;;) {
+        CHECK_FOR_INTERRUPTS();
+        const KeyMap::Candidates found = current->candidates(key);
+        if (is_new || current->try_lock(found.leaves))
+            return {current, key, found};
+
+        if (held != nullptr)
+            locks::release(*held);
+        if (!current->is_stale())
+            std::ranges::for_each(found.leaves, &Leaf::lock);
+        else
+            current = &cached<KeyedTable>(index_, [&](Dependencies &dependencies) {
+                is_new = true;
+                // Those who only read do not hold off a rename.
+                dependencies.add(index_);
+                return create<KeyedTable>(dependencies, table(), index_,
+                                          NamedIndex::of(index_).name);
+            });
+        if (held != nullptr)
+            locks::acquire(*held);
+    }
+}
+
+bool KeyedTable::has_no_entry(IndexKey key) const {
+    const std::span<Leaf *const> leaves = candidates(key).leaves;
+    return try_lock(leaves) &&
+           std::ranges::none_of(leaves, [&](Leaf *leaf) { return leaf->may_hold(key); });
 }
 
 KeyedTable::Scan::Scan(const Leaf &leaf, std::span<ScanKeyData> keys)
-    : table(table_open(leaf.table, NoLock)), index(index_open(leaf.index, NoLock)),
+    : table(table_open(leaf.table(), NoLock)), index(index_open(leaf.index(), NoLock)),
       row(table_slot_create(table, nullptr)) {
     const int width = static_cast<int>(keys.size());
     InitNonVacuumableSnapshot(not_vacuumable, GlobalVisTestFor(table));
@@ -157,7 +198,7 @@ void KeyedTable::Scan::end() const {
 // a page or in a partition that we have read, and the version that we go on to find be dead. That
 // version is always found, since our snapshot keeps it from being pruned. If it died before the
 // scan began, then its successor was there for the scan to see. If not, we scan again.
-TransactionId KeyedTable::count(IndexKey key, int enough, ChangingRow changing,
+TransactionId KeyedTable::count(const LockId &lock, IndexKey key, int enough, ChangingRow changing,
                                 Census &census) const {
     for (Snapshot before_scan = GetActiveSnapshot();; before_scan = GetLatestSnapshot()) {
         CHECK_FOR_INTERRUPTS();
@@ -167,20 +208,21 @@ TransactionId KeyedTable::count(IndexKey key, int enough, ChangingRow changing,
         bool may_have_missed = false;
 
         PushActiveSnapshot(before_scan);
-        for_each_version(key, enough > 1, [&](size_t, Relation table, TupleTableSlot *row) {
-            SnapshotData dirty{};
-            InitDirtySnapshot(dirty);
-            HeapTupleHeader version = ExecFetchSlotHeapTuple(row, false, nullptr)->t_data;
-            if (!table_tuple_satisfies_snapshot(table, row, &dirty))
-                may_have_missed = may_have_missed || died_since(GetActiveSnapshot(), version);
-            else if (TransactionIdIsValid(dirty.xmin))
-                inserter = dirty.xmin;
-            else if (TransactionIdIsValid(dirty.xmax) && changing == ChangingRow::await)
-                changer = dirty.xmax;
-            else
-                census = {census.holders + 1, HeapTupleHeaderGetXmin(version)};
-            return census.holders < enough;
-        });
+        search(key, &lock)
+            .for_each_version(enough > 1, [&](Leaf &, Relation table, TupleTableSlot *row) {
+                SnapshotData dirty{};
+                InitDirtySnapshot(dirty);
+                HeapTupleHeader version = ExecFetchSlotHeapTuple(row, false, nullptr)->t_data;
+                if (!table_tuple_satisfies_snapshot(table, row, &dirty))
+                    may_have_missed = may_have_missed || died_since(GetActiveSnapshot(), version);
+                else if (TransactionIdIsValid(dirty.xmin))
+                    inserter = dirty.xmin;
+                else if (TransactionIdIsValid(dirty.xmax) && changing == ChangingRow::await)
+                    changer = dirty.xmax;
+                else
+                    census = {census.holders + 1, HeapTupleHeaderGetXmin(version)};
+                return census.holders < enough;
+            });
         PopActiveSnapshot();
 
         if (census.holders == enough)
@@ -197,7 +239,8 @@ Census KeyedTable::lock_and_count(const LockId &lock, IndexKey key, int enough,
                                   ChangingRow changing) const {
     Census census{};
     on_behalf_of(subject_, [&] {
-        lock_and_probe(subject_, {&lock, 1}, [&] { return count(key, enough, changing, census); });
+        lock_and_probe(subject_, {&lock, 1},
+                       [&] { return count(lock, key, enough, changing, census); });
     });
     return census;
 }

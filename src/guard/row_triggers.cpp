@@ -121,10 +121,7 @@ const Binding *bind(const TriggerData &event, FmgrInfo &call) {
         return build_site(dependencies, event);
     });
     const Definition &guard = site.definition;
-    const KeyedTable &table = cached<KeyedTable>(site.index, [&](Dependencies &dependencies) {
-        return create<KeyedTable>(dependencies, guard.table, site.index, guard.index);
-    });
-    binding = {false, &site, &table};
+    binding = {false, &site, &KeyedTable::open(guard.table, site.index, guard.index)};
     return &binding;
 }
 
@@ -155,8 +152,8 @@ Change kind_of_insert(const KeyedTable &table, std::optional<RowInFlight> previo
 }
 
 // Gives the row its key's lock if the key is absent, and unlocks the statement's previous row.
-Census claim(RowInFlight &row, const std::optional<RowInFlight> &previous, IndexKey key) {
-    const LockId lock = row.table->lock_for(key);
+Census claim(RowInFlight &row, const std::optional<RowInFlight> &previous, IndexKey key,
+             const LockId &lock) {
     // An upsert comes here twice, the second time with its row locked. If it let go of the key in
     // between, a like upsert could take the key and wait for the row.
     const bool carries_over = previous && previous->lock == lock;
@@ -204,12 +201,16 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
 
     const Change change =
         is_update ? kind_of_update(table, old_key, key) : kind_of_insert(table, previous, key);
-    if (key.empty() || change == Change::update_keeping_key) {
+    // A row that moves keeps its key, but brings it to another leaf.
+    if (!key.empty() && !(is_update && change == Change::update_keeping_key))
+        row.new_key = table.hash(key);
+    if (!row.new_key || change == Change::update_keeping_key) {
         if (previous) {
             previous->unlock();
             row.needs_verdict |= previous->old_key_is_taken;
         }
-    } else if (const Census census = claim(row, previous, key); census.holders > 0) {
+    } else if (const Census census = claim(row, previous, key, table.lock_for(*row.new_key));
+               census.holders > 0) {
         if (site.skips && change == Change::insert) {
             require_visible_writer(table.subject(), census.holder_writer);
             return false;
@@ -224,6 +225,8 @@ bool needs_verdict(Oid leaf, std::string_view guard) {
     const std::optional<RowInFlight> row = rows_in_flight::take_stored(leaf, guard);
     if (!row)
         return true;
+    if (row->new_key)
+        row->table->note_stored(leaf, *row->new_key);
     row->unlock();
     return row->needs_verdict;
 }
@@ -239,13 +242,15 @@ void give_verdict(const TriggerData &event, FmgrInfo &call) {
         if (binding->table->rules().same(old_key, key))
             return;
     }
+    if (key.empty())
+        return;
+    binding->table->note_stored(RelationGetRelid(event.tg_relation), binding->table->hash(key));
     // A final row is here because its key was taken when it came, and a unique index would have
     // raised there and then. So it need not wait for whoever has since set about the holder.
     const Site &site = *binding->site;
     const bool is_final =
         TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? site.update_is_final : site.insert_is_final;
-    if (!key.empty())
-        binding->table->require_unique(key, is_final ? ChangingRow::count : ChangingRow::await);
+    binding->table->require_unique(key, is_final ? ChangingRow::count : ChangingRow::await);
 }
 
 } // namespace advisory_ingest::guard

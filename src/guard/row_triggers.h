@@ -4,8 +4,9 @@
 //    the lock if the key is absent. If not, a 'skip' guard drops an inserted row here. No error is
 //    raised yet: ON CONFLICT may turn the row into an update, or the statement free the key.
 // 2. The server evaluates an AFTER trigger's WHEN clause as soon as the row has its index entries.
-//    There needs_verdict() releases the lock. It spares the row step 3 if the key cannot have
-//    changed since step 1, and either was absent under that lock or is the one that the row had.
+//    There needs_verdict() enters the row in the key map and releases the lock. It spares the row
+//    step 3 if the key cannot have changed since step 1, and either was absent under that lock or
+//    is the one that the row had.
 // 3. At the end of the statement, give_verdict() locks and probes again, and raises if two rows
 //    hold the key.
 //

@@ -20,6 +20,7 @@ struct RowInFlight {
     // Between two partitions a row holds no key, and a nested statement can take the old one.
     std::optional<LockId> old_key = std::nullopt; // not locked
     bool old_key_is_taken = false;
+    std::optional<uint64> new_key = std::nullopt; // its hash, if it is new to the leaf
     std::optional<LockId> lock = std::nullopt;
     bool needs_verdict = true;
     // Set by get-or-create, for a row whose statement is yet to start: the key that it found

@@ -126,12 +126,6 @@ Target::Target(Dependencies &dependencies, Oid table, NamedIndex named) {
         fetch_id_ = fetch(Returning::id);
     object_to_row_ = make_object_to_row(description_);
     scratch_row_ = MakeSingleTupleTableSlot(description_, &TTSOpsVirtual);
-    for (const Leaf &leaf : table_->leaves()) {
-        leaf_columns_.push_back(allocate<AttrNumber>(description_->natts));
-        for (int i = 0; i < description_->natts; i++)
-            leaf_columns_.back()[i] =
-                get_attnum(leaf.table, NameStr(TupleDescAttr(description_, i)->attname));
-    }
 }
 
 void Target::read_index(Relation table, Relation index, bool nulls_distinct) {
@@ -266,24 +260,26 @@ bool Target::is_older(const Found &left, const Found &right) const {
 }
 
 std::optional<Target::Found> Target::find(IndexKey key) const {
-    table_->require_usable_in_snapshot();
+    const KeyedTable::Search search = table_->search(key);
+    search.table->require_usable_in_snapshot();
     std::optional<Found> oldest;
-    table_->for_each_version(
-        key, !last_key_was_new, [&](size_t leaf, Relation relation, TupleTableSlot *version) {
-            ItemPointerData position = version->tts_tid;
-            // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
-            if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), version))
-                return true;
-            HeapTuple tuple = ExecCopySlotHeapTuple(version);
-            const Found found{Row::of_nulls(description_), RelationGetRelid(relation), position};
-            for (int i = 0; i < description_->natts; i++)
-                if (const AttrNumber number = leaf_columns_[leaf][i]; number != InvalidAttrNumber)
-                    found.row.values[i] = heap_getattr(tuple, number, RelationGetDescr(relation),
-                                                       &found.row.nulls[i]);
-            if (!oldest || is_older(found, *oldest))
-                oldest = found;
+    search.for_each_version(!last_key_was_new, [&](Leaf &leaf, Relation relation,
+                                                   TupleTableSlot *version) {
+        ItemPointerData position = version->tts_tid;
+        // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
+        if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), version))
             return true;
-        });
+        HeapTuple tuple = ExecCopySlotHeapTuple(version);
+        const Found found{Row::of_nulls(description_), RelationGetRelid(relation), position};
+        const std::span<const AttrNumber> columns = leaf.columns_for(description_);
+        for (int i = 0; i < description_->natts; i++)
+            if (const AttrNumber number = columns[i]; number != InvalidAttrNumber)
+                found.row.values[i] =
+                    heap_getattr(tuple, number, RelationGetDescr(relation), &found.row.nulls[i]);
+        if (!oldest || is_older(found, *oldest))
+            oldest = found;
+        return true;
+    });
     return oldest;
 }
 

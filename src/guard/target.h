@@ -61,7 +61,6 @@ private:
         Expression *default_value; // null if it cannot be known before the insert
     };
     Vector<Input> inputs_;
-    Vector<std::span<AttrNumber>> leaf_columns_; // each leaf's numbers for the table's columns
 };
 
 } // namespace advisory_ingest::guard

@@ -90,7 +90,7 @@ void Group::split() const {
 size_t Group::add_or_split(std::span<const Entry> entries) const {
     if (head_->depth == hash_bits)
         entries = entries.first(std::min(entries.size(), HeadPage::capacity));
-    if (head_->size() + entries.size() > HeadPage::capacity) {
+    if (!has_room_for(entries.size())) {
         split();
         return 0;
     }

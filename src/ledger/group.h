@@ -22,6 +22,7 @@ public:
     }
     void find(Hash hash, Vector<Entry> &found) const;
 
+    bool has_room_for(size_t count) const { return head_->size() + count <= HeadPage::capacity; }
     // Adds sorted entries of this group's range, or else splits the group. Returns how many it
     // added.
     size_t add_or_split(std::span<const Entry> entries) const;

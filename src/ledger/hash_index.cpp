@@ -56,15 +56,6 @@ Group HashIndex::lock_group(Hash hash, int mode) const {
     }
 }
 
-void HashIndex::add(std::span<const Entry> entries) const {
-    while (!entries.empty()) {
-        const Group group = lock_group(entries.front().hash(), exclusive);
-        const auto beyond = std::ranges::lower_bound(entries, group.head().end(), {}, &Entry::hash);
-        entries = entries.subspan(group.add_or_split({entries.begin(), beyond}));
-        group.release();
-    }
-}
-
 void HashIndex::start_over(const IndexSource &source) {
     uint64 seed = 0;
     if (!pg_strong_random(&seed, sizeof seed))
@@ -80,6 +71,7 @@ void HashIndex::start_over(const IndexSource &source) {
         meta.source = source;
         meta.seed = seed;
         meta.rebuilt_blocks = 0;
+        meta.newest_record = 0;
     });
     reread_meta();
 }

@@ -18,15 +18,14 @@ class HashIndex {
 public:
     // Reads the metapage. The caller holds a lock on the log and on the index.
     explicit HashIndex(Relation index) : pages_(index), meta_(pages_.read_meta()) {}
+    // With a copy of the metapage from any time since the index was last started over.
+    HashIndex(Relation index, const MetaPage &meta) : pages_(index), meta_(meta) {}
 
     const IndexPages &pages() const { return pages_; }
     const MetaPage &meta() const { return meta_; }
     void reread_meta() { meta_ = pages_.read_meta(); }
 
-    // Whether there are groups, complete or not, whose entries come from that source.
-    bool is_started_from(const IndexSource &source) const {
-        return meta_.state != IndexState::empty && meta_.source == source;
-    }
+    bool is_started_from(const IndexSource &source) const { return meta_.is_started_from(source); }
     bool is_complete_for(const IndexSource &source) const {
         return meta_.state == IndexState::complete && meta_.source == source;
     }
@@ -50,8 +49,24 @@ public:
         }
     }
 
-    // The entries are in the order of their hashes.
-    void add(std::span<const Entry> entries) const;
+    // The entries are in the order of their hashes. make_room(group) can spare a full one its
+    // split.
+    template <typename MakeRoom>
+    void add(std::span<const Entry> entries, MakeRoom make_room) const {
+        while (!entries.empty()) {
+            const Group group = lock_group(entries.front().hash(), exclusive);
+            const std::span own(
+                entries.begin(),
+                std::ranges::lower_bound(entries, group.head().end(), {}, &Entry::hash));
+            if (!group.has_room_for(own.size()))
+                make_room(group);
+            entries = entries.subspan(group.add_or_split(own));
+            group.release();
+        }
+    }
+    void add(std::span<const Entry> entries) const {
+        add(entries, [](const Group &) {});
+    }
 
     Group lock_group(Hash hash, int mode) const;
 

@@ -21,7 +21,7 @@ inline constexpr BlockNumber meta_block = 0;
 inline constexpr BlockNumber root_block = 1;
 inline constexpr size_t page_space = BLCKSZ - MAXALIGN(SizeOfPageHeaderData);
 
-enum class PageKind : uint32 { meta = 0xAD1D0001, head, leaf };
+enum class PageKind : uint32 { meta = 0xAD1D0001, head, leaf, map_record };
 
 // What the entries were made from. They mean nothing under another source.
 struct IndexSource {
@@ -44,6 +44,14 @@ struct MetaPage {
     BlockNumber blocks_in_use;  // any beyond are left from before the last rebuild
     BlockNumber rebuilt_blocks; // of the log, while rebuilding
     BlockNumber sweep_block;    // of the log: where the search for expired rows goes on
+    // Only for the guards' key map: see guard/map_records.h.
+    BlockNumber newest_record;
+    uint64 records_epoch;
+
+    // Whether there are groups, complete or not, whose entries come from that source.
+    bool is_started_from(const IndexSource &wanted) const {
+        return state != IndexState::empty && source == wanted;
+    }
 };
 
 struct LeafPage {
