@@ -1,5 +1,5 @@
 # A row moves into a partition that a probe has passed, before the probe reaches the one it left.
-# The index's comparison stops the inserter in February, the first partition that has an entry.
+# The index's comparison stops the inserter once the key map has named March alone.
 setup {
     CREATE FUNCTION pausing_compare(a int, b int) RETURNS int LANGUAGE plpgsql AS $$
     BEGIN
