@@ -45,37 +45,38 @@ bool BTreePeek::may_hold(Relation index, IndexKey key) {
     }
     pgstat_count_index_scan(index);
 
-    if (BlockNumberIsValid(last_leaf_) && lies_past_last_leaf(index))
-        return false;
-    last_leaf_ = InvalidBlockNumber;
-
-    const Buffer leaf = compat::find_btree_leaf(index, search_);
-    if (!BufferIsValid(leaf))
-        return false;
-    const bool found = leaf_may_hold(index, leaf);
+    Buffer leaf = keys_are_close_ ? last_leaf_if_right(index) : InvalidBuffer;
+    if (!BufferIsValid(leaf)) {
+        leaf = compat::find_btree_leaf(index, search_);
+        if (!BufferIsValid(leaf))
+            return false;
+        prefetch_entries(BufferGetPage(leaf));
+        const BlockNumber block = BufferGetBlockNumber(leaf);
+        keys_are_close_ = std::exchange(last_leaf_, block) == block;
+    }
+    const bool found = leaf_may_hold(index, BufferGetPage(leaf));
     _bt_relbuf(index, leaf);
     return found;
 }
 
 // The page may have been split, and even recycled, so it has to vouch for itself.
-bool BTreePeek::lies_past_last_leaf(Relation index) const {
+Buffer BTreePeek::last_leaf_if_right(Relation index) const {
     const Buffer buffer = _bt_getbuf(index, last_leaf_, BT_READ);
     Page page = BufferGetPage(buffer);
     const BTPageOpaqueData *links = BTPageGetOpaque(page);
-    const OffsetNumber last = PageGetMaxOffsetNumber(page);
-    const bool is_past = P_ISLEAF(links) && P_RIGHTMOST(links) && !P_IGNORE(links) &&
-                         last >= P_FIRSTDATAKEY(links) &&
-                         _bt_compare(index, search_, page, last) > 0;
+    if (P_ISLEAF(links) && !P_IGNORE(links) &&
+        PageGetMaxOffsetNumber(page) >= P_FIRSTDATAKEY(links) &&
+        _bt_compare(index, search_, page, P_FIRSTDATAKEY(links)) > 0 &&
+        (P_RIGHTMOST(links) || _bt_compare(index, search_, page, P_HIKEY) <= 0))
+        return buffer;
     _bt_relbuf(index, buffer);
-    return is_past;
+    return InvalidBuffer;
 }
 
-bool BTreePeek::leaf_may_hold(Relation index, Buffer leaf) {
-    Page page = BufferGetPage(leaf);
+bool BTreePeek::leaf_may_hold(Relation index, Page page) const {
     const BTPageOpaqueData *links = BTPageGetOpaque(page);
     const OffsetNumber end = OffsetNumberNext(PageGetMaxOffsetNumber(page));
     OffsetNumber low = P_FIRSTDATAKEY(links);
-    prefetch_entries(page);
     for (OffsetNumber high = end; low < high;) {
         const OffsetNumber middle = std::midpoint(low, high);
         const int32 order = _bt_compare(index, search_, page, middle);
@@ -86,12 +87,7 @@ bool BTreePeek::leaf_may_hold(Relation index, Buffer leaf) {
         else
             high = middle;
     }
-    if (low < end)
-        return false;
-    if (!P_RIGHTMOST(links))
-        return _bt_compare(index, search_, page, P_HIKEY) >= 0;
-    last_leaf_ = BufferGetBlockNumber(leaf);
-    return false;
+    return low == end && !P_RIGHTMOST(links) && _bt_compare(index, search_, page, P_HIKEY) >= 0;
 }
 
 } // namespace advisory_ingest::guard

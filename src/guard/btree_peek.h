@@ -5,8 +5,8 @@
 
 namespace advisory_ingest::guard {
 
-// A new key is looked for in every partition, and setting up an index scan costs more than its
-// descent. So this reads the one leaf on which the key would be, and leaves the rest to a scan.
+// Setting up an index scan costs more than its descent. So this reads the one leaf on which the key
+// would be, and leaves the rest to a scan.
 class BTreePeek {
 public:
     explicit BTreePeek(Relation index);
@@ -15,13 +15,14 @@ public:
     bool may_hold(Relation index, IndexKey key);
 
 private:
-    bool lies_past_last_leaf(Relation index) const;
-    bool leaf_may_hold(Relation index, Buffer leaf);
+    Buffer last_leaf_if_right(Relation index) const;
+    bool leaf_may_hold(Relation index, Page page) const;
 
     BTScanInsert search_;
-    // Set while keys lie past the end of the index, as ascending ones do in all older partitions.
-    // The next one can then do without a descent.
     BlockNumber last_leaf_ = InvalidBlockNumber;
+    // Two descents in a row have ended there, as with keys that grow with time. The next key may
+    // then do without one.
+    bool keys_are_close_ = false;
 };
 
 } // namespace advisory_ingest::guard
