@@ -15,6 +15,7 @@ MAP = "SELECT advisory_ingest.map_guard('t_key');"
 UNIQUE_INDEX = "CREATE UNIQUE INDEX t_key ON t (key);"
 NO_TWINS = "SELECT count(*) = count(DISTINCT key) FROM t"
 
+BY_HAND = "trigger and key table"
 # It has the same index as a guard, without which no row could be found by its key.
 KEY_TABLE = """
     CREATE INDEX t_key ON t (key);
@@ -26,6 +27,14 @@ KEY_TABLE = """
         RETURN NEW;
     END $$;
     CREATE TRIGGER note_key BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION note_key();
+"""
+CHANGING_KEY_TABLE = f"""{KEY_TABLE}
+    CREATE FUNCTION change_key() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        UPDATE keys SET key = NEW.key WHERE key = OLD.key;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER change_key AFTER UPDATE OF key ON t FOR EACH ROW EXECUTE FUNCTION change_key();
 """
 
 LOCK_AND_CHECK = """
@@ -118,7 +127,19 @@ def partitioned_insert(name: str, keys: Keys, partitions: int, stored: int, new:
         inputs=events(keys, partitions, stored, new),
         rows=new,
         ours=Side("guard", work, guard() + MAP, check),
-        peer=Side("trigger and key table", work, KEY_TABLE, check),
+        peer=Side(BY_HAND, work, KEY_TABLE, check),
+    )
+
+
+def single_inserts(size: Size, partitions: int) -> Load:
+    work = f"INSERT INTO t SELECT {UUID.expression}, 0, 'click' FROM CAST(-1 - :n AS bigint) AS i"
+    return Load(
+        name=f"guard/single-inserts-{partitions}",
+        title=f"one row a transaction, {partitions} partitions",
+        inputs=events(UUID, partitions, size(200_000), 1),
+        transactions=whole_rounds(size(20_000), 4),
+        ours=Side("guard", work, guard() + MAP, NO_TWINS),
+        peer=Side(BY_HAND, work, KEY_TABLE, NO_TWINS),
     )
 
 
@@ -136,6 +157,7 @@ def copy(name: str, keys: Keys, rows: int) -> Timing:
         rows=rows,
         ours=Side("guard", work, file + guard(), check),
         peer=Side("unique index", work, file + UNIQUE_INDEX, check),
+        others=[Side(BY_HAND, work, file + KEY_TABLE, check)],
         targets=[faster(0.6)],
     )
 
@@ -233,17 +255,15 @@ def sweep(size: Size) -> Iterator[Scenario]:
     )
 
     for count in [4, 100]:
-        insert = (
-            f"INSERT INTO t SELECT {UUID.expression}, 0, 'click' FROM CAST(-1 - :n AS bigint) AS i"
-        )
-        yield Load(
-            name=f"guard/single-inserts-{count}",
-            title=f"one row a transaction, {count} partitions",
-            inputs=events(UUID, count, size(200_000), 1),
-            transactions=whole_rounds(size(20_000), 4),
-            ours=Side("guard", insert, guard() + MAP, NO_TWINS),
-            peer=Side("trigger and key table", insert, KEY_TABLE, NO_TWINS),
-        )
+        yield single_inserts(size, count)
+    yield replace(
+        single_inserts(size, 100),
+        name="guard/single-first-call",
+        title="a new connection for every row, 100 partitions",
+        clients=1,
+        transactions=size(300),
+        pgbench_options=["--connect"],
+    )
 
     yield copy("copy-ordered", ORDERED_UUID, size(1_000_000))
     rows = size(200_000)
@@ -256,14 +276,16 @@ def sweep(size: Size) -> Iterator[Scenario]:
         ours=Side("guard", again, guard("'skip'"), NO_TWINS),
         peer=Side("`ON CONFLICT`", f"{again} ON CONFLICT (key) DO NOTHING", UNIQUE_INDEX, NO_TWINS),
     )
-    for label, assignment in [("other-column", "note = 'seen'"), ("key", "key = key || '.'")]:
+    for label, assignment in [("other column", "note = 'seen'"), ("key", "key = key || '.'")]:
+        work = f"UPDATE t SET {assignment}"
         yield Timing(
-            name=f"guard/update-{label}",
-            title=f"`UPDATE` of every row, `SET {assignment}`",
+            name=f"guard/update-{label.replace(' ', '-')}",
+            title=f"`UPDATE` of every row's {label}",
             inputs=users(rows),
             rows=rows,
-            ours=Side("guard", f"UPDATE t SET {assignment}", guard(), NO_TWINS),
-            peer=Side("unique index", f"UPDATE t SET {assignment}", UNIQUE_INDEX, NO_TWINS),
+            ours=Side("guard", work, guard(), NO_TWINS),
+            peer=Side("unique index", work, UNIQUE_INDEX, NO_TWINS),
+            others=[Side(BY_HAND, work, CHANGING_KEY_TABLE, NO_TWINS)],
         )
 
     yield id_calls("ids-known", size, 200, 5_000, possible=size(100_000))
@@ -293,3 +315,5 @@ def scenarios(size: Size) -> Iterator[Scenario]:
     yield copy("copy", UUID, size(1_000_000))
     yield replace(clean_up("clean-up", size(10_000_000)), max_rounds=1)
     yield from (replace(scenario, suite="sweep") for scenario in sweep(size))
+    large = partitioned_insert("partitions-large", UUID, 100, size(10_000_000), size(500_000))
+    yield replace(large, title=f"{large.title}, on top of {size(10_000_000):,}", suite="scale")
