@@ -102,7 +102,8 @@ def test_it_agrees_with_group_by(conn, first_type):
 @pytest.mark.parametrize("key", ["n", "n / 2", "0", "n::money"])
 def test_a_table_far_beyond_the_memory_limit_is_read_once(conn, key):
     conn.execute(f"""
-        CREATE TABLE t AS SELECT {key} AS k FROM generate_series(0, 299999) n, generate_series(0, (n % 999 = 0)::int);
+        CREATE TABLE t AS SELECT {key} AS k
+        FROM generate_series(0, 299999) n, generate_series(0, (n % 999 = 0)::int);
         CREATE INDEX i ON t (k)""")
     expected = conn.rows("SELECT k::text, count(*) FROM t GROUP BY k HAVING count(*) > 1 ORDER BY t.k")
     rows = conn.value("SELECT count(*) FROM t")
@@ -208,6 +209,18 @@ def test_it_refuses_rows_that_it_cannot_read(db, conn):
     index = other.value("SELECT 'i'::regclass::oid")
     with pytest.raises(errors.FeatureNotSupported, match="another session"):
         conn.rows(f"SELECT * FROM advisory_ingest.find_duplicates({index})")
+
+
+def test_it_runs_on_a_standby(new_cluster):
+    primary = new_cluster()
+    db = primary.create_database()
+    db.execute(TWINS)
+    standby = new_cluster(standby_of=primary)
+    assert standby.database("test").rows(FIND) == [("1", 2)]
+    db.execute("ALTER TABLE t SET UNLOGGED")
+    standby.catch_up_with(primary)
+    with pytest.raises(errors.FeatureNotSupported, match="during recovery"):
+        standby.database("test").rows(FIND)
 
 
 @pytest.mark.parametrize("drop", ["DROP INDEX i", "DROP TABLE t"])
