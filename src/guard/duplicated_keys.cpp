@@ -28,6 +28,37 @@ private:
     std::span<uint64> words_;
 };
 
+// Notes in a filter every hash that comes more than once, and a few others.
+class RepeatFinder {
+public:
+    RepeatFinder(uint64 bytes, const BloomFilter &repeats) : seen_(bytes), repeats_(repeats) {}
+
+    void add(uint64 hash) {
+        waiting_[count_++] = hash;
+        if (count_ == waiting_.size())
+            look_up_waiting();
+    }
+    void finish() {
+        look_up_waiting();
+        seen_.free();
+    }
+
+private:
+    // Done together, the cache misses overlap.
+    void look_up_waiting() {
+        for (const uint64 hash : std::span(waiting_).first(std::exchange(count_, 0))) {
+            if (seen_.may_contain(hash))
+                repeats_.add(hash);
+            seen_.add(hash);
+        }
+    }
+
+    BloomFilter seen_;
+    const BloomFilter &repeats_;
+    std::array<uint64, 256> waiting_{};
+    size_t count_ = 0;
+};
+
 // Keys with their hashes. They are stored many to a tuple, which is several times cheaper.
 class KeysAside {
 public:
@@ -132,25 +163,20 @@ DuplicatedKeys::DuplicatedKeys(const IndexedTable &table)
       sorted_key_(allocate<NullableDatum>(description_->natts)) {
     const uint64 memory = uint64{1024} * maintenance_work_mem;
     const uint64 filter_bytes = std::min(table.bytes() / least_row_bytes, memory / 2);
-    const BloomFilter seen(filter_bytes);
-    const BloomFilter seen_again(filter_bytes / 4);
-    const auto rest_kilobytes = static_cast<int>((memory - filter_bytes * 5 / 4) / 1024);
-    KeysAside aside(description_, rest_kilobytes / 2);
-    sort_ = begin_sort(table.index(), description_, rest_kilobytes / 2);
-
+    const BloomFilter repeats(filter_bytes / 4);
+    RepeatFinder finder(filter_bytes, repeats);
+    KeysAside aside(description_, static_cast<int>(memory * 3 / 8 / 1024));
     table.for_each_key([&](IndexKey key) {
         const uint64 hash = rules_.hash(key, 0);
-        if (seen.may_contain(hash)) {
-            seen_again.add(hash);
-            sort_later(key);
-        } else {
-            seen.add(hash);
-            aside.add(hash, key);
-        }
+        finder.add(hash);
+        aside.add(hash, key);
     });
-    seen.free();
-    aside.drain(seen_again, [&](IndexKey key) { sort_later(key); });
-    seen_again.free();
+    finder.finish();
+
+    // It gets the half of the memory that the first filter could have.
+    sort_ = begin_sort(table.index(), description_, maintenance_work_mem / 2);
+    aside.drain(repeats, [&](IndexKey key) { sort_later(key); });
+    repeats.free();
     tuplesort_performsort(sort_);
     upcoming_ = next_sorted();
 }

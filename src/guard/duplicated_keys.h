@@ -1,9 +1,8 @@
 // The keys of an index that several rows hold, from one pass over the table.
 //
-// Sorting all keys would find them, but few are usually worth sorting. So each key's hash goes
-// through a Bloom filter. A key that the filter may have seen is sorted, and noted in a second
-// filter; any other is put aside. After the pass, those put aside that the second filter may know
-// are sorted too. Of equal keys all but the first are sorted at once, and they bring in the first.
+// Sorting all keys would find them, but few are usually worth sorting. So the keys are put aside as
+// they come, while their hashes go through a Bloom filter. A hash that it may have seen is noted in
+// a second filter. After the pass, only the keys that the second filter may know are sorted.
 //
 // Only the sort decides what is equal. A filter that is too small for the table, or a type with no
 // hash, sends more keys there and changes no answer. The filters, the keys put aside and the sort
