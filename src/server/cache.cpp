@@ -2,10 +2,27 @@
 
 namespace advisory_ingest {
 
+namespace {
+
+// The relations on which a current object may depend. Most invalidations are for others, and so
+// need no walk over all objects.
+HTAB *watched() {
+    static HTAB *relations = nullptr;
+    if (relations == nullptr) {
+        HASHCTL control{};
+        control.keysize = control.entrysize = sizeof(Oid);
+        relations = hash_create("advisory_ingest relations", 16, &control, HASH_ELEM | HASH_BLOBS);
+    }
+    return relations;
+}
+
+} // namespace
+
 void Dependencies::add(Oid relation, LOCKMODE mode) {
     // Locking first lets in the changes that precede this build without making it stale.
     if (mode != NoLock)
         LockRelationOid(relation, mode);
+    hash_search(watched(), &relation, HASH_ENTER, nullptr);
     relations_.push_back({relation, mode});
 }
 
@@ -42,6 +59,8 @@ bool has_stale_slots = false;
 
 // Only marks: an invalidation can arrive while the object is in use.
 void invalidate(Oid relation) {
+    if (OidIsValid(relation) && hash_search(watched(), &relation, HASH_REMOVE, nullptr) == nullptr)
+        return;
     HASH_SEQ_STATUS scan;
     hash_seq_init(&scan, slots);
     while (auto *slot = static_cast<Slot *>(hash_seq_search(&scan)))
