@@ -31,19 +31,40 @@ Oid find_relation(Oid schema, const char *name, LOCKMODE mode) {
     }
 }
 
-// The table's only index, locked, if that is valid and of the method; else InvalidOid.
-Oid sole_index(Relation table, const char *method, LOCKMODE mode) {
-    List *indexes = RelationGetIndexList(table);
-    if (list_length(indexes) != 1)
+// A field of a relation's row in pg_class, without the cost of opening the relation.
+Oid class_field(Oid relation, Oid FormData_pg_class::*field) {
+    HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+    if (row == nullptr)
         return InvalidOid;
-    Relation index = try_relation_open(linitial_oid(indexes), mode);
-    if (index == nullptr)
-        return InvalidOid;
-    const bool usable = index->rd_rel->relam == get_index_am_oid(method, false) &&
-                        index->rd_index->indisvalid && index->rd_index->indisexclusion &&
-                        RelationGetIndexPredicate(index) == NIL;
-    relation_close(index, NoLock);
-    return usable ? linitial_oid(indexes) : InvalidOid;
+    const Oid value = reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->*field;
+    ReleaseSysCache(row);
+    return value;
+}
+
+// The table's only index, if that is valid and of the method; else InvalidOid. The caller's lock on
+// the table keeps it in being, since it backs a constraint.
+Oid sole_index(Oid table, const char *method) {
+    ScanKeyData by_table;
+    ScanKeyInit(&by_table, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(table));
+    Relation catalog = table_open(IndexRelationId, AccessShareLock);
+    SysScanDesc scan =
+        systable_beginscan(catalog, IndexIndrelidIndexId, true, nullptr, 1, &by_table);
+    Oid index = InvalidOid;
+    int count = 0;
+    while (HeapTuple row = systable_getnext(scan)) {
+        const auto &form = *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+        count += form.indislive ? 1 : 0;
+        if (form.indisvalid && form.indisexclusion &&
+            heap_attisnull(row, Anum_pg_index_indpred, nullptr))
+            index = form.indexrelid;
+    }
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return count == 1 &&
+                   class_field(index, &FormData_pg_class::relam) == get_index_am_oid(method, false)
+               ? index
+               : InvalidOid;
 }
 
 } // namespace
@@ -65,11 +86,11 @@ std::optional<LedgerPages> LedgerPages::of(Relation log) {
     if (!OidIsValid(table_id))
         return std::nullopt;
 
-    Relation table = relation_open(table_id, NoLock);
-    const LedgerPages pages{table_id, sole_index(table, "advisory_ingest_pages", RowExclusiveLock),
-                            table->rd_rel->relowner};
-    relation_close(table, NoLock);
-    return OidIsValid(pages.index) ? std::optional(pages) : std::nullopt;
+    const Oid index = sole_index(table_id, "advisory_ingest_pages");
+    if (!OidIsValid(index))
+        return std::nullopt;
+    LockRelationOid(index, RowExclusiveLock);
+    return LedgerPages{table_id, index, class_field(table_id, &FormData_pg_class::relowner)};
 }
 
 void LedgerPages::require_belonging_to(Relation log) const {
@@ -84,7 +105,7 @@ LedgerStorage LedgerStorage::load(Oid log_id, Dependencies &dependencies) {
     if (log->rd_rel->relkind != RELKIND_RELATION || !RelationIsPermanent(log))
         raise_unusable(log, "It must be an ordinary logged table.");
     // Claims write the log directly, and would leave any other index behind.
-    if (!OidIsValid(sole_index(log, "advisory_ingest_log", AccessShareLock)))
+    if (!OidIsValid(sole_index(log_id, "advisory_ingest_log")))
         raise_unusable(log, "It must have the exclusion constraint that it was made with, and no "
                             "other index. Is a restore still running?");
 
