@@ -76,9 +76,16 @@ def partitioned(work: Work, partitions: int, days: int, name: str, title: str) -
         setup="CREATE TABLE seen (key uuid PRIMARY KEY)",
         check=COUNTED,
     )
+    ceiling = Side(
+        PLAIN_INSERT.label,
+        f"INSERT INTO events SELECT {columns} FROM batches, sample WHERE n = :n",
+        check=COUNTED,
+    )
     inputs = batches(work.transactions, work.batch, keys=UUID.expression)
     inputs += sample(work.batch, payloads=CLICK, days=f"date '2026-12-31' - (i % {days})::int")
-    return work.load(ours, peer, inputs + table, name=name, title=title, targets=[faster(3)])
+    return work.load(
+        ours, peer, inputs + table, name=name, title=title, others=[ceiling], targets=[faster(3)]
+    )
 
 
 def scenarios(size: Size) -> Iterator[Scenario]:
