@@ -1,5 +1,7 @@
 #include "guard/duplicated_keys.h"
 
+#include "engine/bloom_filter.h"
+
 namespace advisory_ingest::guard {
 
 namespace {
@@ -7,31 +9,16 @@ namespace {
 // A row takes at least this much of a page, so the first filter has a byte or more for each.
 constexpr uint64 least_row_bytes = 32;
 
-// A key's bits lie in one word, so that it costs one cache miss.
-class BloomFilter {
-public:
-    explicit BloomFilter(uint64 bytes)
-        : words_(allocate_zeroed<uint64>(
-              std::clamp<uint64>(bytes / sizeof(uint64), 1, PG_UINT32_MAX))) {}
-    void free() const { pfree(words_.data()); }
+using Filter = BloomFilter<std::span<uint64>, 4>;
 
-    void add(uint64 hash) const { word(hash) |= bits(hash); }
-    bool may_contain(uint64 hash) const { return (word(hash) & bits(hash)) == bits(hash); }
-
-private:
-    uint64 &word(uint64 hash) const { return words_[(hash >> 32) * words_.size() >> 32]; }
-    static uint64 bits(uint64 hash) {
-        const auto bit = [&](int shift) { return uint64{1} << (hash >> shift & 63); };
-        return bit(0) | bit(6) | bit(12) | bit(18);
-    }
-
-    std::span<uint64> words_;
-};
+Filter allocate_filter(uint64 bytes) {
+    return {allocate_zeroed<uint64>(std::clamp<uint64>(bytes / sizeof(uint64), 1, PG_UINT32_MAX))};
+}
 
 // Notes in a filter every hash that comes more than once, and a few others.
 class RepeatFinder {
 public:
-    RepeatFinder(uint64 bytes, const BloomFilter &repeats) : seen_(bytes), repeats_(repeats) {}
+    RepeatFinder(uint64 bytes, Filter repeats) : seen_(allocate_filter(bytes)), repeats_(repeats) {}
 
     void add(uint64 hash) {
         waiting_[count_++] = hash;
@@ -40,7 +27,7 @@ public:
     }
     void finish() {
         look_up_waiting();
-        seen_.free();
+        pfree(seen_.words.data());
     }
 
 private:
@@ -53,8 +40,8 @@ private:
         }
     }
 
-    BloomFilter seen_;
-    const BloomFilter &repeats_;
+    Filter seen_;
+    Filter repeats_;
     std::array<uint64, 256> waiting_{};
     size_t count_ = 0;
 };
@@ -89,7 +76,7 @@ public:
 
     // Calls visit(IndexKey) for the keys that the filter may contain, and frees all.
     template <typename Visit>
-    void drain(const BloomFilter &wanted, Visit visit) {
+    void drain(const Filter &wanted, Visit visit) {
         store_chunk();
         MemoryContext scratch = create_scratch_context();
         TupleTableSlot *slot = MakeSingleTupleTableSlot(chunk_description_, &TTSOpsMinimalTuple);
@@ -163,7 +150,7 @@ DuplicatedKeys::DuplicatedKeys(const IndexedTable &table)
       sorted_key_(allocate<NullableDatum>(description_->natts)) {
     const uint64 memory = uint64{1024} * maintenance_work_mem;
     const uint64 filter_bytes = std::min(table.bytes() / least_row_bytes, memory / 2);
-    const BloomFilter repeats(filter_bytes / 4);
+    const Filter repeats = allocate_filter(filter_bytes / 4);
     RepeatFinder finder(filter_bytes, repeats);
     KeysAside aside(description_, static_cast<int>(memory * 3 / 8 / 1024));
     table.for_each_key([&](IndexKey key) {
@@ -176,7 +163,7 @@ DuplicatedKeys::DuplicatedKeys(const IndexedTable &table)
     // It gets the half of the memory that the first filter could have.
     sort_ = begin_sort(table.index(), description_, maintenance_work_mem / 2);
     aside.drain(repeats, [&](IndexKey key) { sort_later(key); });
-    repeats.free();
+    pfree(repeats.words.data());
     tuplesort_performsort(sort_);
     upcoming_ = next_sorted();
 }

@@ -12,6 +12,7 @@
 // no directory to lock or to double.
 #pragma once
 
+#include "engine/bloom_filter.h"
 #include "ledger/entry.h"
 
 namespace advisory_ingest {
@@ -62,26 +63,6 @@ struct LeafPage {
     std::array<Entry, capacity> entries;
 };
 
-// Three bits in one word, so that a test costs one cache line.
-class HashFilter {
-public:
-    void clear() { words_.fill(0); }
-    void add(Hash hash) { words_[word(hash)] |= bits(hash); }
-    bool may_contain(Hash hash) const { return (words_[word(hash)] & bits(hash)) == bits(hash); }
-
-private:
-    static constexpr size_t word_count = page_space * 2 / 3 / sizeof(uint64);
-
-    // All hashes of a group begin alike; multiplying spreads the bits in which they differ.
-    static size_t word(Hash hash) { return ((hash * 0x9E3779B97F4A7C15 >> 32) * word_count) >> 32; }
-    static uint64 bits(Hash hash) {
-        const auto bit = [&](int shift) { return uint64{1} << (hash >> shift & 63); };
-        return bit(0) | bit(6) | bit(12);
-    }
-
-    std::array<uint64, word_count> words_;
-};
-
 struct HeadHeader {
     static constexpr size_t max_leaves = 16;
 
@@ -95,7 +76,7 @@ struct HeadHeader {
     std::array<BlockNumber, hash_bits> upper_half; // by the depth at which it split off
     std::array<BlockNumber, max_leaves> leaves;
     std::array<Hash, max_leaves> leaf_starts;
-    HashFilter filter;
+    BloomFilter<std::array<uint64, page_space * 2 / 3 / sizeof(uint64)>, 3> filter;
 };
 
 struct HeadPage : HeadHeader {
