@@ -243,3 +243,14 @@ def test_a_target_that_was_made_unlogged_is_refused(conn):
         conn.execute("SELECT ingest_once(1, NULL, 's')")
     conn.execute("ALTER TABLE t SET LOGGED")
     assert conn.value("SELECT ingest_once(1, NULL, 's')")
+
+
+def test_an_update_of_an_extension_leaves_the_keys_known(db, conn):
+    """citext 1.6 brings a hash function that takes a seed."""
+    conn.execute("CREATE EXTENSION citext VERSION '1.5'; CREATE TABLE events (k citext)")
+    conn.execute("SELECT advisory_ingest.create_stream('s', 'events', '{k}')")
+    send = """SELECT ingest_rows('[{"k": "a"}]', 's')"""
+    conn.execute(send)
+    conn.execute("ALTER EXTENSION citext UPDATE")
+    db.execute(send)
+    assert conn.value("SELECT count(*) FROM events") == 1

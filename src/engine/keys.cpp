@@ -71,6 +71,15 @@ std::span<const TypePart> parts_of(const KeyColumn &column) {
     return parts;
 }
 
+// An extension's update can add a seeded function, under no lock and unknown to old connections.
+// Two writers would then disagree about a key's hash.
+bool is_hashed_by_the_server(const KeyColumn &column) {
+    return std::ranges::all_of(parts_of(column), [](const TypePart &part) {
+        return lookup_type_cache(part.type, TYPECACHE_HASH_OPFAMILY)->hash_opf <
+               FirstNormalObjectId;
+    });
+}
+
 } // namespace
 
 KeyColumn KeyColumn::of(Oid type, Oid collation) {
@@ -99,7 +108,8 @@ std::optional<KeyColumn> KeyColumn::try_of(Oid type, Oid collation) {
     if (!OidIsValid(entry.eq_opr) || !OidIsValid(entry.hash_proc))
         return std::nullopt;
     column.equal_function = look_up_function(get_opcode(entry.eq_opr));
-    column.hash_takes_seed = OidIsValid(entry.hash_extended_proc);
+    column.hash_takes_seed =
+        OidIsValid(entry.hash_extended_proc) && is_hashed_by_the_server(column);
     column.hash_function =
         look_up_function(column.hash_takes_seed ? entry.hash_extended_proc : entry.hash_proc);
     return column;
@@ -123,6 +133,7 @@ uint64 KeyShape::hashing_version() const {
         version = hash_of(column.collation, hash_of(column.type, version));
         if (column.bytewise)
             continue;
+        version = hash_of(column.hash_function->fn_oid, version);
         // citext folds case by the database's locale, whatever the column's collation.
         version = hash_of_version(pg_database_collation_actual_version, MyDatabaseId, version);
         for (const TypePart &part : parts_of(column)) {

@@ -37,6 +37,13 @@ bool always_fires(const FormData_pg_trigger &trigger) {
            TRIGGER_FOR_UPDATE(trigger.tgtype) && trigger.tgattr.dim1 == 0;
 }
 
+bool is_in_use(Oid table) {
+    Relation relation = table_open(table, NoLock);
+    const bool in_use = relation->rd_refcnt > 1;
+    table_close(relation, NoLock);
+    return in_use;
+}
+
 } // namespace
 
 OnDuplicate parse_on_duplicate(const char *word) {
@@ -97,17 +104,23 @@ Definition::Triggers Definition::triggers_on(Oid partition) const {
     Oid first = InvalidOid;
     uint64 version = 0;
     int firing = 0;
+    bool is_own_change = false;
     for_each_trigger(partition, [&](HeapTuple row, const FormData_pg_trigger &found, TupleDesc) {
         if (strcmp(NameStr(found.tgname), trigger) == 0)
             first = found.oid;
         else if (strcmp(NameStr(found.tgname), NameStr(verdict)) != 0)
             return;
         firing += always_fires(found) ? 1 : 0;
+        const TransactionId writer = HeapTupleHeaderGetRawXmin(row->t_data);
+        is_own_change |= TransactionIdIsCurrentTransactionId(writer);
         // The place tells apart the versions that one transaction has written.
         version = hash_of({reinterpret_cast<const char *>(&row->t_self), sizeof row->t_self},
-                          hash_combine64(version, HeapTupleHeaderGetRawXmin(row->t_data)));
+                          hash_combine64(version, writer));
     });
-    return {first, firing == 2 ? std::optional(version) : std::nullopt};
+    // A statement further out goes on with the triggers that it found.
+    if (firing != 2 || (is_own_change && is_in_use(partition)))
+        return {first, std::nullopt};
+    return {first, version};
 }
 
 Vector<Definition> guards_of(Oid table) {

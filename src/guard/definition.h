@@ -29,7 +29,8 @@ struct Definition {
 
     struct Triggers {
         Oid first; // InvalidOid if it is missing
-        // Changes with each change to either. None unless both fire for every row.
+        // Changes with each change to either, and with a rewrite of pg_trigger. None unless both
+        // fire for every row.
         std::optional<uint64> version;
     };
     Triggers triggers_on(Oid partition) const;

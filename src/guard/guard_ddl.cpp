@@ -22,10 +22,11 @@ const KeyedTable &open_keyed_table(const Definition &guard, Oid index) {
     return *create<KeyedTable>(*create<Dependencies>(), guard.table, index, guard.index);
 }
 
-KeyMaker key_maker(const Definition &guard, Oid index, Relation partition) {
+KeyMaker key_maker(const Definition &guard, Oid index, Relation partition,
+                   decltype(KeyExpressions::of) read) {
     Relation table = table_open(guard.table, NoLock);
     Relation index_relation = index_open(index, NoLock);
-    const KeyExpressions expressions = KeyExpressions::of(index_relation, table, partition);
+    const KeyExpressions expressions = read(index_relation, table, partition);
     index_close(index_relation, NoLock);
     table_close(table, NoLock);
     return {expressions, guard.nulls_distinct};
@@ -57,7 +58,7 @@ void check_guardable(const Definition &guard, Oid index) {
                 errdetail("A row that moves in from another partition would be lost."),
                 errhint("Guard an index of the partitioned table."));
     open_keyed_table(guard, index);
-    key_maker(guard, index, table);
+    key_maker(guard, index, table, KeyExpressions::of);
     table_close(table, NoLock);
 }
 
@@ -126,7 +127,7 @@ Vector<Definition> lock_guards_over(const RangeVar *parent) {
 
 void require_unique_rows(const KeyedTable &table, const Definition &guard, Oid index, Oid leaf) {
     Relation relation = table_open(leaf, NoLock);
-    const KeyMaker keys = key_maker(guard, index, relation);
+    const KeyMaker keys = key_maker(guard, index, relation, KeyExpressions::as_stored);
     TupleTableSlot *row = table_slot_create(relation, nullptr);
     MemoryContext scratch = create_scratch_context();
     PushActiveSnapshot(GetLatestSnapshot());

@@ -22,13 +22,20 @@ Node *column_of(Relation table, AttrNumber number) {
         makeVar(1, number, attribute->atttypid, attribute->atttypmod, attribute->attcollation, 0));
 }
 
-List *expand_generated_columns(List *expressions, Relation table) {
+struct Expansion {
+    Relation table;
+    bool calls_replaceable_code = false;
+};
+
+List *expand_generated_columns(List *expressions, Expansion &expansion) {
+    Relation table = expansion.table;
     const TupleConstr *constraints = RelationGetDescr(table)->constr;
     if (constraints == nullptr || !constraints->has_generated_stored)
         return expressions;
 
     const auto expand = [](Var *column, replace_rte_variables_context *context) -> Node * {
-        auto *relation = static_cast<Relation>(context->callback_arg);
+        Expansion &state = *static_cast<Expansion *>(context->callback_arg);
+        Relation relation = state.table;
         if (column->varattno <= 0)
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                     errmsg("a key cannot be the whole row of table \"%s\", which has generated "
@@ -36,11 +43,16 @@ List *expand_generated_columns(List *expressions, Relation table) {
                            RelationGetRelationName(relation)));
         if (TupleDescAttr(RelationGetDescr(relation), column->varattno - 1)->attgenerated == '\0')
             return column_of(relation, column->varattno);
-        return reinterpret_cast<Node *>(expression_planner(
-            reinterpret_cast<Expr *>(build_column_default(relation, column->varattno))));
+        List *relations = NIL;
+        List *users_code = NIL;
+        Expr *value = expression_planner_with_deps(
+            reinterpret_cast<Expr *>(build_column_default(relation, column->varattno)), &relations,
+            &users_code);
+        state.calls_replaceable_code |= users_code != NIL;
+        return reinterpret_cast<Node *>(value);
     };
     return castNode(List, replace_rte_variables(reinterpret_cast<Node *>(expressions), 1, 0, expand,
-                                                table, nullptr));
+                                                &expansion, nullptr));
 }
 
 } // namespace
@@ -119,8 +131,10 @@ KeyExpressions KeyExpressions::as_stored(Relation index, Relation table, Relatio
 
 KeyExpressions KeyExpressions::of(Relation index, Relation table, Relation partition) {
     const KeyExpressions stored = as_stored(index, table, partition);
-    return {expand_generated_columns(stored.columns, partition),
-            expand_generated_columns(stored.predicate, partition)};
+    Expansion expansion{partition};
+    List *columns = expand_generated_columns(stored.columns, expansion);
+    List *predicate = expand_generated_columns(stored.predicate, expansion);
+    return {columns, predicate, expansion.calls_replaceable_code};
 }
 
 KeyMaker::KeyMaker(const KeyExpressions &expressions, bool nulls_distinct)

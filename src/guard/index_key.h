@@ -40,6 +40,9 @@ private:
 struct KeyExpressions {
     List *columns;
     List *predicate;
+    // A generated column calls a user's function. A statement that is running when that is replaced
+    // may go on with either version.
+    bool may_differ_from_stored = false;
 
     static KeyExpressions of(Relation index, Relation table, Relation partition);
     // For rows that are stored: generated columns are read, not computed.

@@ -36,7 +36,7 @@ Oid find_map(Dependencies &dependencies) {
     if (!OidIsValid(map))
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
                 errmsg("index \"%s.key_map_idx\" does not exist", storage_schema));
-    dependencies.add(map, RowExclusiveLock);
+    dependencies.add(map);
     return map;
 }
 
@@ -44,9 +44,10 @@ Oid find_map(Dependencies &dependencies) {
 
 KeyMap::KeyMap(Dependencies &dependencies, const Definition &guard, Keys keys,
                std::span<Leaf *const> leaves)
-    : dependencies_(&dependencies), map_(find_map(dependencies)), keys_(keys),
+    : dependencies_(&dependencies), map_(find_map(dependencies)), keys_(keys), leaves_(leaves),
       partitions_(allocate<Partition>(leaves.size())),
       by_trigger_(allocate<Partition *>(leaves.size())) {
+    dependencies.add(TriggerRelationId);
     const std::optional<KeyShape> shape = keys.rules->shape();
     uint64 common = 0;
     if (shape) {
@@ -68,8 +69,10 @@ KeyMap::KeyMap(Dependencies &dependencies, const Definition &guard, Keys keys,
     records_.reserve(1);
     mapped_.reserve(1);
     unmapped_.reserve(leaves.size());
-    for (Leaf *leaf : leaves)
-        unmapped_.push_back(leaf);
+}
+
+void KeyMap::lock_for_writing() const {
+    LockRelationOid(map_, RowExclusiveLock);
 }
 
 KeyMap::Partition *KeyMap::partition_of(Oid leaf) {
@@ -142,9 +145,10 @@ void KeyMap::add(Relation map, std::span<const Entry> entries) const {
 }
 
 KeyMap::Candidates KeyMap::candidates(uint64 key_hash) {
-    // A standby has no unlogged pages.
-    if (RecoveryInProgress())
-        return {unmapped_, 0};
+    // A standby has no unlogged pages, and a reader need not wait for a REINDEX of them.
+    if (RecoveryInProgress() || !ConditionalLockRelationOid(map_, RowExclusiveLock) ||
+        dependencies_->is_stale())
+        return {leaves_, 0};
 
     Relation map = index_open(map_, NoLock);
     if (probes_until_step_ == 0) {

@@ -48,6 +48,8 @@ public:
     };
     // Waits for nothing, and takes a step of upkeep if one is due.
     Candidates candidates(uint64 key_hash);
+    // Comes before any key is locked, and before note_stored().
+    void lock_for_writing() const;
     void note_stored(Oid leaf, uint64 key_hash);
 
     // Takes a long step of upkeep, waiting for its locks. False if there was nothing to do.
@@ -86,6 +88,7 @@ private:
     const Dependencies *dependencies_;
     Oid map_;
     Keys keys_;
+    std::span<Leaf *const> leaves_;
     std::span<Partition> partitions_; // by table
     std::span<Partition *> by_trigger_;
 

@@ -13,8 +13,10 @@ struct Site {
     const Dependencies *dependencies;
     Definition definition;
     Oid index;
-    const KeyMaker *keys = nullptr;
+    const KeyMaker *new_keys = nullptr;
+    const KeyMaker *stored_keys = nullptr;
     bool skips = false;
+    bool keys_may_differ = false; // see KeyExpressions
     // The row that the trigger sees is the row that is stored.
     bool insert_is_final = false;
     bool update_is_final = false;
@@ -80,8 +82,11 @@ Site *build_site(Dependencies &dependencies, const TriggerData &event) {
 
     Relation table = table_open(guard.table, NoLock);
     Relation index_relation = index_open(index, AccessShareLock);
-    site->keys = create<KeyMaker>(KeyExpressions::of(index_relation, table, event.tg_relation),
-                                  guard.nulls_distinct);
+    const KeyExpressions foreseen = KeyExpressions::of(index_relation, table, event.tg_relation);
+    site->new_keys = create<KeyMaker>(foreseen, guard.nulls_distinct);
+    site->stored_keys = create<KeyMaker>(
+        KeyExpressions::as_stored(index_relation, table, event.tg_relation), guard.nulls_distinct);
+    site->keys_may_differ = foreseen.may_differ_from_stored;
     site->insert_is_final = !is_followed_by_others(event, TRIGGER_TYPE_INSERT);
     site->update_is_final = !is_followed_by_others(event, TRIGGER_TYPE_UPDATE);
     // A move would look like an insert, and the row be lost, if it came from outside the guard's
@@ -122,6 +127,8 @@ const Binding *bind(const TriggerData &event, FmgrInfo &call) {
     });
     const Definition &guard = site.definition;
     binding = {false, &site, &KeyedTable::open(guard.table, site.index, guard.index)};
+    if (const KeyMap *map = binding.table->map())
+        map->lock_for_writing();
     return &binding;
 }
 
@@ -185,15 +192,15 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     const KeyedTable &table = *binding->table;
     const bool is_update = TRIGGER_FIRED_BY_UPDATE(event.tg_event);
 
-    RowInFlight row{call.fn_mcxt, &table, RelationGetRelid(event.tg_relation), site.keys};
+    RowInFlight row{call.fn_mcxt, &table, RelationGetRelid(event.tg_relation), site.stored_keys};
     const std::optional<RowInFlight> previous = rows_in_flight::take_previous(row);
 
     TupleTableSlot *new_row = is_update ? event.tg_newslot : event.tg_trigslot;
     // The executor sets this later, for the same reason: a generated column may use it.
     new_row->tts_tableOid = row.leaf;
-    const IndexKey key = site.keys->key_of(new_row);
+    const IndexKey key = site.new_keys->key_of(new_row);
     row.needs_verdict = !(is_update ? site.update_is_final : site.insert_is_final);
-    const IndexKey old_key = is_update ? site.keys->key_of(event.tg_trigslot) : IndexKey{};
+    const IndexKey old_key = is_update ? site.stored_keys->key_of(event.tg_trigslot) : IndexKey{};
     if (is_update)
         row.replaces = event.tg_trigslot->tts_tid;
     if (!old_key.empty())
@@ -201,8 +208,10 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
 
     const Change change =
         is_update ? kind_of_update(table, old_key, key) : kind_of_insert(table, previous, key);
-    // A row that moves keeps its key, but brings it to another leaf.
-    if (!key.empty() && !(is_update && change == Change::update_keeping_key))
+    // A row that moves brings its key to another leaf. A verdict would refuse an old duplicate.
+    const bool only_moves = !is_update && change == Change::update_keeping_key;
+    row.needs_verdict |= site.keys_may_differ && !only_moves;
+    if (!key.empty() && (only_moves || change != Change::update_keeping_key))
         row.new_key = table.hash(key);
     if (!row.new_key || change == Change::update_keeping_key) {
         if (previous) {
@@ -235,7 +244,7 @@ void give_verdict(const TriggerData &event, FmgrInfo &call) {
     const Binding *binding = bind(event, call);
     if (binding == nullptr)
         return;
-    const KeyMaker &keys = *binding->site->keys;
+    const KeyMaker &keys = *binding->site->stored_keys;
     IndexKey key = keys.key_of(event.tg_trigslot);
     if (TRIGGER_FIRED_BY_UPDATE(event.tg_event)) {
         const IndexKey old_key = std::exchange(key, keys.key_of(event.tg_newslot));
@@ -249,7 +258,8 @@ void give_verdict(const TriggerData &event, FmgrInfo &call) {
     // raised there and then. So it need not wait for whoever has since set about the holder.
     const Site &site = *binding->site;
     const bool is_final =
-        TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? site.update_is_final : site.insert_is_final;
+        !site.keys_may_differ &&
+        (TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? site.update_is_final : site.insert_is_final);
     binding->table->require_unique(key, is_final ? ChangingRow::count : ChangingRow::await);
 }
 

@@ -14,7 +14,7 @@ struct RowInFlight {
     const void *statement;
     const KeyedTable *table;
     Oid leaf = InvalidOid;
-    const KeyMaker *keys = nullptr; // for rows of that leaf
+    const KeyMaker *keys = nullptr; // for stored rows of that leaf
 
     ItemPointerData replaces{}; // for an update, the old version
     // Between two partitions a row holds no key, and a nested statement can take the old one.
