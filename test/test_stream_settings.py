@@ -136,3 +136,26 @@ def test_a_schema_that_an_ordinary_role_prepared_is_refused(db):
     conn.execute("CREATE ROLE other; CREATE SCHEMA advisory_ingest AUTHORIZATION other")
     with pytest.raises(errors.InsufficientPrivilege):
         conn.execute("CREATE EXTENSION advisory_ingest")
+
+
+@pytest.mark.parametrize(
+    "change, undo",
+    [
+        ("ALTER TABLE leaf SET UNLOGGED", "ALTER TABLE leaf SET LOGGED"),
+        ("CREATE UNLOGGED TABLE more PARTITION OF branch DEFAULT", "DROP TABLE more"),
+    ],
+)
+def test_an_unlogged_partition_stops_the_stream_and_costs_no_key(db, conn, change, undo):
+    conn.execute(
+        """CREATE TABLE t (k int) PARTITION BY LIST (k);
+           CREATE TABLE branch PARTITION OF t DEFAULT PARTITION BY LIST (k);
+           CREATE TABLE leaf PARTITION OF branch FOR VALUES IN (1, 2)"""
+    )
+    create(conn, "'t', '{k}'")
+    send = "SELECT ingest_rows(jsonb_build_array(jsonb_build_object('k', %s)), 's')"
+    assert conn.value(send, [1]) == [True]
+    db.execute(change)
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="which is unlogged"):
+        conn.execute(send, [2])
+    db.execute(undo)
+    assert conn.value(send, [2]) == [True]

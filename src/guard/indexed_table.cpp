@@ -2,6 +2,7 @@
 
 #include "guard/definition.h"
 #include "server/list.h"
+#include "server/rights.h"
 
 namespace advisory_ingest::guard {
 
@@ -14,30 +15,21 @@ namespace {
     pg_unreachable();
 }
 
-bool may_read_columns(Oid table, const KeyExpressions &key) {
-    const auto may_read_whole = [&](AclMaskHow how) {
-        return pg_attribute_aclcheck_all(table, GetUserId(), ACL_SELECT, how) == ACLCHECK_OK;
-    };
-    Bitmapset *columns = nullptr;
-    pull_varattnos(reinterpret_cast<Node *>(key.columns), 1, &columns);
-    pull_varattnos(reinterpret_cast<Node *>(key.predicate), 1, &columns);
-    for (int member = -1; (member = bms_next_member(columns, member)) >= 0;) {
-        const auto column = static_cast<AttrNumber>(member + FirstLowInvalidHeapAttributeNumber);
-        if (column == InvalidAttrNumber
-                ? !may_read_whole(ACLMASK_ALL)
-                : pg_attribute_aclcheck(table, column, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
-            return false;
-    }
-    // Even a constant key tells how many rows there are.
-    return may_read_whole(ACLMASK_ANY);
+Vector<AttrNumber> columns_of(const KeyExpressions &key) {
+    Bitmapset *members = nullptr;
+    pull_varattnos(reinterpret_cast<Node *>(key.columns), 1, &members);
+    pull_varattnos(reinterpret_cast<Node *>(key.predicate), 1, &members);
+    Vector<AttrNumber> columns;
+    for (int member = -1; (member = bms_next_member(members, member)) >= 0;)
+        columns.push_back(static_cast<AttrNumber>(member + FirstLowInvalidHeapAttributeNumber));
+    return columns;
 }
 
 void require_right_to_read(Relation table, Relation index) {
     const Oid id = RelationGetRelid(table);
     // Raises without USAGE.
     LookupExplicitNamespace(get_namespace_name(RelationGetNamespace(table)), false);
-    if (pg_class_aclcheck(id, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
-        !may_read_columns(id, KeyExpressions::as_stored(index, table, table)))
+    if (!may_select(id, columns_of(KeyExpressions::as_stored(index, table, table))))
         aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(table->rd_rel->relkind),
                        RelationGetRelationName(table));
     if (check_enable_rls(id, InvalidOid, true) == RLS_ENABLED)

@@ -2,6 +2,7 @@
 
 #include "guard/definition.h"
 #include "server/list.h"
+#include "server/rights.h"
 
 namespace advisory_ingest::guard {
 
@@ -226,17 +227,12 @@ void Target::compute_key(WantedRow &wanted, const Position &position) const {
 }
 
 void Target::require_select(Returning returning) const {
-    const Oid table = table_->table();
-    const Oid role = GetUserId();
-    const auto may_read = [&](AttrNumber number) {
-        return pg_attribute_aclcheck(table, number, role, ACL_SELECT) == ACLCHECK_OK;
-    };
-    if (pg_class_aclcheck(table, role, ACL_SELECT) == ACLCHECK_OK)
-        return;
-    if (returning == Returning::row
-            ? pg_attribute_aclcheck_all(table, role, ACL_SELECT, ACLMASK_ALL) != ACLCHECK_OK
-            : !may_read(identity_.id) || !std::ranges::all_of(inputs_, may_read, &Input::number))
-        aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table));
+    Vector<AttrNumber> columns;
+    columns.push_back(returning == Returning::row ? AttrNumber{InvalidAttrNumber} : identity_.id);
+    for (const Input &input : inputs_)
+        columns.push_back(input.number);
+    if (!may_select(table_->table(), columns))
+        aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table_->table()));
 }
 
 // The order of remove_duplicates: by identity with nulls last, then by place.

@@ -76,8 +76,9 @@ void create_slots() {
     control.entrysize = sizeof(Slot);
     slots = hash_create("advisory_ingest cache", 16, &control, HASH_ELEM | HASH_BLOBS);
     CacheRegisterRelcacheCallback([](Datum, Oid relation) { invalidate(relation); }, 0);
-    CacheRegisterSyscacheCallback(
-        NAMESPACEOID, [](Datum, int, uint32) { invalidate(InvalidOid); }, 0);
+    for (const SysCacheIdentifier catalog : {NAMESPACEOID, PROCOID, CLAOID})
+        CacheRegisterSyscacheCallback(
+            catalog, [](Datum, int, uint32) { invalidate(InvalidOid); }, 0);
 }
 
 void retire(Slot &slot) {

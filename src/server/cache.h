@@ -5,8 +5,8 @@
 
 namespace advisory_ingest {
 
-// The relations from which a cached object was built. A change to one of them, or to any schema's
-// name, makes the object stale.
+// The relations from which a cached object was built. A change to one of them, or to any schema,
+// function or operator class, makes the object stale: its expressions have functions inlined.
 class Dependencies {
 public:
     // Call before reading anything of the relation. It is locked in that mode, to the end of the

@@ -1,6 +1,7 @@
 #include "stream/stream.h"
 
 #include "ledger/registry.h"
+#include "server/list.h"
 #include "stream/digest.h"
 #include "stream/rejects.h"
 
@@ -56,17 +57,35 @@ RegistryRow read_settings_under_locks(const char *name, Dependencies &dependenci
     }
 }
 
-Target *load_target(const char *name, const RegistryRow &settings) {
+// Locks no partition: a call waits only for those that it writes.
+void require_logged(const char *name, Oid target, Dependencies &dependencies) {
+    const List *tables = get_rel_relkind(target) == RELKIND_PARTITIONED_TABLE
+                             ? find_all_inheritors(target, NoLock, nullptr)
+                             : lappend_oid(NIL, target);
+    for (const ListCell &cell : cells(tables)) {
+        dependencies.add(cell.oid_value);
+        HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(cell.oid_value));
+        if (row == nullptr)
+            continue;
+        const auto *table = reinterpret_cast<Form_pg_class>(GETSTRUCT(row));
+        if (table->relpersistence != RELPERSISTENCE_PERMANENT)
+            ereport(
+                ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("stream \"%s\" cannot write to table \"%s\", which is unlogged", name,
+                       NameStr(table->relname)),
+                errdetail("A crash would take its rows while the stream still knew their keys."));
+        heap_freetuple(row);
+    }
+}
+
+Target *load_target(const char *name, const RegistryRow &settings, Dependencies &dependencies) {
     const Oid table = target_of(settings);
     if (!OidIsValid(table))
         return nullptr;
     if (get_rel_name(table) == nullptr)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
                 errmsg("the target of stream \"%s\" does not exist any more", name));
-    if (get_rel_persistence(table) != RELPERSISTENCE_PERMANENT)
-        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                errmsg("the target of stream \"%s\" is unlogged", name),
-                errdetail("A crash would take its rows while the stream still knew their keys."));
+    require_logged(name, table, dependencies);
     if (settings["name"].isnull) {
         static constexpr std::array default_key{"key"};
         return create<Target>(Target::Settings{table, default_key, "payload", std::nullopt});
@@ -98,7 +117,7 @@ Stream *load(const char *name, Dependencies &dependencies) {
     const RegistryRow settings = read_settings_under_locks(name, dependencies);
     const Oid log = lock_log(name);
     const LedgerStorage storage = LedgerStorage::load(log, dependencies);
-    Target *target = load_target(name, settings);
+    Target *target = load_target(name, settings, dependencies);
     const bool rejects = is_set_to(settings, "on_error", "reject");
     return create<Stream>(
         Subject{kind, name, log}, storage, Retention::from(settings["remember"]),

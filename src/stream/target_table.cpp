@@ -1,6 +1,7 @@
 #include "stream/target_table.h"
 
 #include "server/list.h"
+#include "server/rights.h"
 #include "server/scopes.h"
 
 namespace advisory_ingest {
@@ -117,16 +118,6 @@ void Target::add_column(Relation table, const char *name) {
                         create<Conversion>(type, Conversion::Purpose::value)});
 }
 
-// ON CONFLICT needs that. A role that may only insert gets a plain INSERT, and with it the error of
-// a plain INSERT if a forgotten key comes back, which is better than an error for every key.
-bool Target::caller_may_read_arbiter() const {
-    const auto may_read = [&](AttrNumber column) {
-        return pg_attribute_aclcheck(table_, column, GetUserId(), ACL_SELECT) == ACLCHECK_OK;
-    };
-    return pg_class_aclcheck(table_, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
-           std::ranges::all_of(arbiter_, may_read);
-}
-
 const char *Target::skip_conflicts_clause() const {
     const auto name_of = [&](AttrNumber column) {
         return quote_identifier(get_attname(table_, column, false));
@@ -203,9 +194,12 @@ std::span<bool> Target::insert(Rows rows, std::span<const uint32> chosen, Keys k
                                  [&] { return attempt(skips_conflicts); });
     };
 
+    // ON CONFLICT reads the arbiter. A role that may only insert gets a plain INSERT, and with it
+    // an error if a forgotten key comes back, which is better than an error for every key.
+    //
     // Under row security, ON CONFLICT refuses every row that its writer could not read back. So
     // there it is only the second resort.
-    const bool may_skip = !arbiter_.empty() && caller_may_read_arbiter();
+    const bool may_skip = !arbiter_.empty() && may_select(table_, arbiter_);
     if (!may_skip || check_enable_rls(table_, InvalidOid, true) != RLS_ENABLED)
         attempt(may_skip);
     else if (ErrorData *conflict = attempt_unless(ERRCODE_UNIQUE_VIOLATION, false))

@@ -56,7 +56,7 @@ public:
 
 private:
     void add_column(Relation table, const char *name);
-    bool caller_may_read_arbiter() const;
+
     const char *skip_conflicts_clause() const;
     Insertion gather(const InsertForm &form, Rows rows, std::span<const uint32> chosen) const;
 

@@ -214,7 +214,9 @@ class Soak(contextlib.ExitStack):
         client = self._new_client()
         step = functools.partial(client.claim, "young", [-1])
         # The rebuild adds its entries in chunks, of which it has at least four here.
-        with self._breakpoint(client, "HashIndex::add", skip=self.random.randrange(4)) as point:
+        with self._breakpoint(
+            client, "Group::add_or_split", skip=self.random.randrange(4)
+        ) as point:
             sender = in_thread(client.attempt, lambda: client.transact([step]))
             point.wait()
             state = "SELECT state FROM advisory_ingest.streams WHERE name = 'young'"

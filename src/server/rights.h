@@ -1,0 +1,24 @@
+// The caller's right to read a table that we read past the executor.
+#pragma once
+
+#include "server/postgres.h"
+
+namespace advisory_ingest {
+
+// As for a SELECT of those columns, where 0 is the whole row. Even one of none needs some right.
+inline bool may_select(Oid table, std::span<const AttrNumber> columns) {
+    const Oid role = GetUserId();
+    const auto may_select_of_all = [&](AclMaskHow how) {
+        return pg_attribute_aclcheck_all(table, role, ACL_SELECT, how) == ACLCHECK_OK;
+    };
+    const auto may_select_column = [&](AttrNumber column) {
+        return column == InvalidAttrNumber
+                   ? may_select_of_all(ACLMASK_ALL)
+                   : pg_attribute_aclcheck(table, column, role, ACL_SELECT) == ACLCHECK_OK;
+    };
+    return pg_class_aclcheck(table, role, ACL_SELECT) == ACLCHECK_OK ||
+           (columns.empty() ? may_select_of_all(ACLMASK_ANY)
+                            : std::ranges::all_of(columns, may_select_column));
+}
+
+} // namespace advisory_ingest
