@@ -162,10 +162,10 @@ def copy(name: str, keys: Keys, rows: int) -> Timing:
     )
 
 
-def with_twins(rows: int) -> str:
+def with_twins(rows: int, key: str = "CASE WHEN i % 100 = 0 THEN i - 1 ELSE i END") -> str:
     return f"""
         CREATE TABLE t (id bigint, key bigint NOT NULL, note text);
-        INSERT INTO t SELECT i, CASE WHEN i % 100 = 0 THEN i - 1 ELSE i END, 'click'
+        INSERT INTO t SELECT i, {key}, 'click'
         FROM generate_series(1, {rows}) AS i;
         ALTER TABLE t ADD PRIMARY KEY (id);
         {guard()}
@@ -293,11 +293,16 @@ def sweep(size: Size) -> Iterator[Scenario]:
         for known_percent in [0, 90]:
             yield row_calls(size, batch, known_percent)
 
-    for label, rows in [("small", 1000), ("large", size(1_000_000))]:
+    many = size(1_000_000)
+    for label, rows, twins, table in [
+        ("small", 1000, "1% twins", with_twins(1000)),
+        ("large", many, "1% twins", with_twins(many)),
+        ("copies", many, "10 of each key", with_twins(many, f"i % {many // 10}")),
+    ]:
         yield Timing(
             name=f"guard/find-{label}",
-            title=f"`find_duplicates`, {rows:,} rows",
-            inputs=with_twins(rows),
+            title=f"`find_duplicates`, {rows:,} rows, {twins}",
+            inputs=table,
             rows=rows,
             ours=Side(
                 "`find_duplicates`", "SELECT * FROM advisory_ingest.find_duplicates('t_key')"

@@ -74,7 +74,7 @@ public:
             store_chunk();
     }
 
-    // Calls visit(IndexKey) for the keys that the filter may contain, and frees all.
+    // Calls visit(hash, IndexKey) for the keys that the filter may contain, and frees all.
     template <typename Visit>
     void drain(const Filter &wanted, Visit visit) {
         store_chunk();
@@ -90,7 +90,7 @@ public:
                 memcpy(&header, at, sizeof header);
                 at += sizeof header;
                 if (wanted.may_contain(header.hash))
-                    in_scratch(scratch, [&] { visit(restore(at)); });
+                    in_scratch(scratch, [&] { visit(header.hash, restore(at)); });
             }
         }
         ExecDropSingleTupleTableSlot(slot);
@@ -129,30 +129,101 @@ private:
     StringInfoData chunk_; // a bytea in the making
 };
 
-Tuplesortstate *begin_sort(Relation index, TupleDesc key, int kilobytes) {
-    const std::span<AttrNumber> columns = allocate<AttrNumber>(key->natts);
+IndexKey copy_of_key(TupleDesc description, IndexKey key) {
+    const std::span<NullableDatum> result = copy_of(key);
+    for (int i = 0; std::cmp_less(i, key.size()); i++)
+        if (const auto *column = TupleDescAttr(description, i); !key[i].isnull)
+            result[i].value = datumCopy(key[i].value, column->attbyval, column->attlen);
+    return result;
+}
+
+// Counts the copies of the first key of each hash, for as many hashes as fit in its memory.
+class Tally {
+public:
+    Tally(const KeyRules &rules, TupleDesc key, size_t bytes)
+        : rules_(rules), key_(key), bytes_(bytes) {
+        HASHCTL control{};
+        control.keysize = sizeof(uint64);
+        control.entrysize = sizeof(Count);
+        control.hcxt = memory_;
+        counts_ =
+            hash_create("copies of keys", 1024, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+    }
+
+    // A key is taken either every time or never.
+    bool take(uint64 hash, IndexKey key) {
+        bool is_known = false;
+        auto *count = static_cast<Count *>(
+            hash_search(counts_, &hash, is_full_ ? HASH_FIND : HASH_ENTER, &is_known));
+        if (count == nullptr || (is_known && !rules_.same(count->seen.key, key)))
+            return false;
+        if (!is_known) {
+            count->seen = {in_context(memory_, [&] { return copy_of_key(key_, key); }), 0};
+            is_full_ = MemoryContextMemAllocated(memory_, true) > bytes_;
+        }
+        count->seen.copies++;
+        return true;
+    }
+
+    // Calls visit(Duplicate) for the keys that came more than once, and frees all.
+    template <typename Visit>
+    void drain(Visit visit) const {
+        HASH_SEQ_STATUS scan;
+        hash_seq_init(&scan, counts_);
+        while (const auto *count = static_cast<Count *>(hash_seq_search(&scan)))
+            if (count->seen.copies > 1)
+                visit(count->seen);
+        MemoryContextDelete(memory_);
+    }
+
+private:
+    struct Count {
+        uint64 hash;
+        Duplicate seen;
+    };
+
+    const KeyRules &rules_;
+    TupleDesc key_;
+    size_t bytes_;
+    MemoryContext memory_ = create_scratch_context();
+    HTAB *counts_;
+    bool is_full_ = false;
+};
+
+// The key's columns, and then its copies.
+TupleDesc with_copies(TupleDesc key) {
+    TupleDesc row = CreateTemplateTupleDesc(key->natts + 1);
+    for (AttrNumber number = 1; number <= key->natts; number++)
+        TupleDescCopyEntry(row, number, key, number);
+    TupleDescInitEntry(row, static_cast<AttrNumber>(row->natts), nullptr, INT8OID, -1, 0);
+    return row;
+}
+
+Tuplesortstate *begin_sort(Relation index, TupleDesc row, int kilobytes) {
+    const int width = IndexRelationGetNumberOfKeyAttributes(index);
+    const std::span<AttrNumber> columns = allocate<AttrNumber>(width);
     std::iota(columns.begin(), columns.end(), 1);
-    const std::span<Oid> less = allocate<Oid>(key->natts);
+    const std::span<Oid> less = allocate<Oid>(width);
     for (size_t i = 0; i < less.size(); i++)
         less[i] = get_opfamily_member(index->rd_opfamily[i], index->rd_opcintype[i],
                                       index->rd_opcintype[i], BTLessStrategyNumber);
-    return tuplesort_begin_heap(key, key->natts, columns.data(), less.data(),
-                                index->rd_indcollation, allocate_zeroed<bool>(key->natts).data(),
-                                kilobytes, nullptr, TUPLESORT_NONE);
+    return tuplesort_begin_heap(row, width, columns.data(), less.data(), index->rd_indcollation,
+                                allocate_zeroed<bool>(width).data(), kilobytes, nullptr,
+                                TUPLESORT_NONE);
 }
 
 } // namespace
 
 DuplicatedKeys::DuplicatedKeys(const IndexedTable &table)
-    : rules_(table.index()), description_(table.key_description()),
+    : rules_(table.index()), description_(with_copies(table.key_description())),
       unsorted_(MakeSingleTupleTableSlot(description_, &TTSOpsVirtual)),
       sorted_(MakeSingleTupleTableSlot(description_, &TTSOpsMinimalTuple)),
-      sorted_key_(allocate<NullableDatum>(description_->natts)) {
+      sorted_key_(allocate<NullableDatum>(description_->natts - 1)) {
     const uint64 memory = uint64{1024} * maintenance_work_mem;
     const uint64 filter_bytes = std::min(table.bytes() / least_row_bytes, memory / 2);
     const Filter repeats = allocate_filter(filter_bytes / 4);
     RepeatFinder finder(filter_bytes, repeats);
-    KeysAside aside(description_, static_cast<int>(memory * 3 / 8 / 1024));
+    KeysAside aside(table.key_description(), static_cast<int>(memory * 3 / 8 / 1024));
     table.for_each_key([&](IndexKey key) {
         const uint64 hash = rules_.hash(key, 0);
         finder.add(hash);
@@ -160,9 +231,14 @@ DuplicatedKeys::DuplicatedKeys(const IndexedTable &table)
     });
     finder.finish();
 
-    // It gets the half of the memory that the first filter could have.
-    sort_ = begin_sort(table.index(), description_, maintenance_work_mem / 2);
-    aside.drain(repeats, [&](IndexKey key) { sort_later(key); });
+    // These share the half of the memory that the first filter could have.
+    Tally tally(rules_, description_, memory / 8);
+    sort_ = begin_sort(table.index(), description_, maintenance_work_mem / 4);
+    aside.drain(repeats, [&](uint64 hash, IndexKey key) {
+        if (!tally.take(hash, key))
+            sort_later({key, 1});
+    });
+    tally.drain([&](const Duplicate &duplicate) { sort_later(duplicate); });
     pfree(repeats.words.data());
     tuplesort_performsort(sort_);
     upcoming_ = next_sorted();
@@ -176,44 +252,39 @@ void DuplicatedKeys::close() const {
     MemoryContextDelete(group_memory_);
 }
 
-void DuplicatedKeys::sort_later(IndexKey key) const {
+void DuplicatedKeys::sort_later(const Duplicate &part) const {
     ExecClearTuple(unsorted_);
-    std::ranges::transform(key, unsorted_->tts_values, &NullableDatum::value);
-    std::ranges::transform(key, unsorted_->tts_isnull, &NullableDatum::isnull);
+    *std::ranges::transform(part.key, unsorted_->tts_values, &NullableDatum::value).out =
+        Int64GetDatum(part.copies);
+    *std::ranges::transform(part.key, unsorted_->tts_isnull, &NullableDatum::isnull).out = false;
     tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(unsorted_));
 }
 
 // The key lasts until the next call.
-IndexKey DuplicatedKeys::next_sorted() const {
+Duplicate DuplicatedKeys::next_sorted() const {
     CHECK_FOR_INTERRUPTS();
     if (!tuplesort_gettupleslot(sort_, true, false, sorted_, nullptr))
         return {};
     slot_getallattrs(sorted_);
     for (size_t i = 0; i < sorted_key_.size(); i++)
         sorted_key_[i] = {sorted_->tts_values[i], sorted_->tts_isnull[i]};
-    return sorted_key_;
+    return {sorted_key_, DatumGetInt64(sorted_->tts_values[sorted_key_.size()])};
 }
 
 std::optional<Duplicate> DuplicatedKeys::next() {
-    while (!upcoming_.empty()) {
+    while (!upcoming_.key.empty()) {
         MemoryContextReset(group_memory_);
-        Duplicate group{in_context(group_memory_, [&] { return copy(upcoming_); }), 0};
-        for (bool is_same = true; is_same; group.copies++) {
+        Duplicate group{
+            in_context(group_memory_, [&] { return copy_of_key(description_, upcoming_.key); }), 0};
+        for (bool is_same = true; is_same;) {
+            group.copies += upcoming_.copies;
             upcoming_ = next_sorted();
-            in_scratch(scratch_, [&] { is_same = rules_.same(group.key, upcoming_); });
+            in_scratch(scratch_, [&] { is_same = rules_.same(group.key, upcoming_.key); });
         }
         if (group.copies > 1)
             return group;
     }
     return std::nullopt;
-}
-
-IndexKey DuplicatedKeys::copy(IndexKey key) const {
-    const std::span<NullableDatum> result = copy_of(key);
-    for (int i = 0; i < description_->natts; i++)
-        if (const auto *column = TupleDescAttr(description_, i); !key[i].isnull)
-            result[i].value = datumCopy(key[i].value, column->attbyval, column->attlen);
-    return result;
 }
 
 } // namespace advisory_ingest::guard

@@ -2,11 +2,12 @@
 //
 // Sorting all keys would find them, but few are usually worth sorting. So the keys are put aside as
 // they come, while their hashes go through a Bloom filter. A hash that it may have seen is noted in
-// a second filter. After the pass, only the keys that the second filter may know are sorted.
+// a second filter. After the pass, only the keys that the second filter may know are counted, in a
+// hash table while that has room, and sorted.
 //
-// Only the sort decides what is equal. A filter that is too small for the table, or a type with no
-// hash, sends more keys there and changes no answer. The filters, the keys put aside and the sort
-// share maintenance_work_mem, and the last two go on in temporary files.
+// Hashes never decide what is equal. A filter that is too small for the table, or a type with no
+// hash, sends more keys to the sort and changes no answer. All parts share maintenance_work_mem,
+// and the keys put aside and the sort go on in temporary files.
 #pragma once
 
 #include "guard/indexed_table.h"
@@ -28,19 +29,18 @@ public:
     std::optional<Duplicate> next();
 
 private:
-    void sort_later(IndexKey key) const;
-    IndexKey next_sorted() const;
-    IndexKey copy(IndexKey key) const;
+    void sort_later(const Duplicate &part) const;
+    Duplicate next_sorted() const;
 
     KeyRules rules_;
-    TupleDesc description_;
+    TupleDesc description_; // of what is sorted
     TupleTableSlot *unsorted_;
     TupleTableSlot *sorted_;
     Tuplesortstate *sort_;
     MemoryContext scratch_ = create_scratch_context();
     MemoryContext group_memory_ = create_scratch_context();
     std::span<NullableDatum> sorted_key_;
-    IndexKey upcoming_; // empty after the last
+    Duplicate upcoming_{}; // its key is empty after the last
 };
 
 } // namespace advisory_ingest::guard
