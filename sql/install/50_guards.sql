@@ -6,7 +6,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_claim';
 COMMENT ON FUNCTION advisory_ingest.guard_claim IS
     'internal: claims a row''s key before the row is stored';
 
-CREATE FUNCTION advisory_ingest.guard_needs_verdict(guard text, leaf oid) RETURNS boolean
+CREATE FUNCTION advisory_ingest.guard_needs_verdict(guard text, leaf oid, place tid) RETURNS boolean
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'advisory_ingest_guard_needs_verdict';
 COMMENT ON FUNCTION advisory_ingest.guard_needs_verdict IS
     'internal: releases a stored row''s lock, and tells whether its key may be a duplicate';

@@ -13,6 +13,7 @@ public:
 
     // False only if the index had no such entry, live or dead, at some moment during the call.
     bool may_hold(Relation index, IndexKey key);
+    void forget_last_leaf() { keys_are_close_ = false; }
 
 private:
     Buffer last_leaf_if_right(Relation index) const;

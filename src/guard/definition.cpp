@@ -73,11 +73,11 @@ void Definition::write() const {
     run_ddl(psprintf("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
                      " EXECUTE FUNCTION advisory_ingest.guard_claim(%s)",
                      claim, target, settings));
-    run_ddl(
-        psprintf("CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
-                 " WHEN (advisory_ingest.guard_needs_verdict(%s::pg_catalog.text, NEW.tableoid))"
-                 " EXECUTE FUNCTION advisory_ingest.guard_verdict(%s)",
-                 verdict, target, name, name));
+    run_ddl(psprintf(
+        "CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
+        " WHEN (advisory_ingest.guard_needs_verdict(%s::pg_catalog.text, NEW.tableoid, NEW.ctid))"
+        " EXECUTE FUNCTION advisory_ingest.guard_verdict(%s)",
+        verdict, target, name, name));
     run_ddl(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s, ENABLE ALWAYS TRIGGER %s", target,
                      claim, verdict));
 }

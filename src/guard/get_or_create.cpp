@@ -124,9 +124,9 @@ private:
                         "A trigger keeps the row from being stored with the key that was given."));
     }
 
-    // The lock waits out ATTACH PARTITION, after which there is more to probe.
+    // After a wait for ATTACH PARTITION there is more to probe.
     const KeyedTable &prepare_to_write() {
-        LockRelationOid(table_, RowExclusiveLock);
+        target_->table().lock_for_writing();
         if (target_->table().is_stale()) {
             Target &current = Target::open(table_, target_->table().subject().name);
             if (current.description()->natts != target_->description()->natts)
@@ -156,7 +156,7 @@ private:
         const KeyedTable &table = target_->table();
         const LockId lock = table.lock_for(key);
         table.require_usable_in_snapshot();
-        if (!ConditionalLockRelationOid(table_, RowExclusiveLock) || table.is_stale() ||
+        if (!table.try_lock_for_writing() || table.is_stale() ||
             locks::try_acquire(lock) == LOCKACQUIRE_NOT_AVAIL)
             return;
         if (table.has_no_entry(key))

@@ -233,7 +233,9 @@ size_t map_guard(Oid index) {
                 errmsg("index \"%s\" has no guard", name));
     for (;;) {
         CHECK_FOR_INTERRUPTS();
-        KeyMap *map = KeyedTable::open(table, index, name).map();
+        const KeyedTable &guarded = KeyedTable::open(table, index, name);
+        guarded.lock_for_writing();
+        KeyMap *map = guarded.map();
         if (map == nullptr)
             return 0;
         if (!map->fill_some())

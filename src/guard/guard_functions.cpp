@@ -38,7 +38,9 @@ SQL_FUNCTION(advisory_ingest_guard_claim) {
 
 SQL_FUNCTION(advisory_ingest_guard_needs_verdict) {
     const text *guard = PG_GETARG_TEXT_PP(0);
-    PG_RETURN_BOOL(needs_verdict(PG_GETARG_OID(1), {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
+    const auto *place = reinterpret_cast<const ItemPointerData *>(PG_GETARG_POINTER(2));
+    PG_RETURN_BOOL(
+        needs_verdict(PG_GETARG_OID(1), *place, {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
 }
 
 SQL_FUNCTION(advisory_ingest_guard_verdict) {

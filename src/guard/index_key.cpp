@@ -1,5 +1,7 @@
 #include "guard/index_key.h"
 
+#include "server/cache.h"
+
 namespace advisory_ingest::guard {
 
 namespace {
@@ -43,12 +45,9 @@ List *expand_generated_columns(List *expressions, Expansion &expansion) {
                            RelationGetRelationName(relation)));
         if (TupleDescAttr(RelationGetDescr(relation), column->varattno - 1)->attgenerated == '\0')
             return column_of(relation, column->varattno);
-        List *relations = NIL;
-        List *users_code = NIL;
-        Expr *value = expression_planner_with_deps(
-            reinterpret_cast<Expr *>(build_column_default(relation, column->varattno)), &relations,
-            &users_code);
-        state.calls_replaceable_code |= users_code != NIL;
+        const auto [value, uses_users_code] =
+            plan_and_watch(build_column_default(relation, column->varattno));
+        state.calls_replaceable_code |= uses_users_code;
         return reinterpret_cast<Node *>(value);
     };
     return castNode(List, replace_rte_variables(reinterpret_cast<Node *>(expressions), 1, 0, expand,

@@ -71,10 +71,6 @@ KeyMap::KeyMap(Dependencies &dependencies, const Definition &guard, Keys keys,
     unmapped_.reserve(leaves.size());
 }
 
-void KeyMap::lock_for_writing() const {
-    LockRelationOid(map_, RowExclusiveLock);
-}
-
 KeyMap::Partition *KeyMap::partition_of(Oid leaf) {
     const auto found = std::ranges::lower_bound(
         partitions_, leaf, {}, [](const Partition &each) { return each.leaf->table(); });

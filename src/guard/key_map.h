@@ -48,12 +48,12 @@ public:
     };
     // Waits for nothing, and takes a step of upkeep if one is due.
     Candidates candidates(uint64 key_hash);
-    // Comes before any key is locked, and before note_stored().
-    void lock_for_writing() const;
+    // These need RowExclusiveLock on relation().
     void note_stored(Oid leaf, uint64 key_hash);
-
     // Takes a long step of upkeep, waiting for its locks. False if there was nothing to do.
     bool fill_some();
+
+    Oid relation() const { return map_; }
     size_t unmapped_count() const { return unmapped_.size(); }
 
 private:

@@ -101,7 +101,6 @@ void KeyMap::try_step(Relation map, size_t budget) {
 
 bool KeyMap::fill_some() {
     constexpr size_t budget = 1 << 18;
-    lock_for_writing();
     Relation map = index_open(map_, NoLock);
     catch_up(map);
     const auto next = std::ranges::find_if(partitions_, &Partition::wants_filling);

@@ -131,6 +131,17 @@ LockId KeyedTable::lock_for(uint64 hash) const {
     return {LockKind::guard_key, table(), static_cast<uint32>(hash)};
 }
 
+void KeyedTable::lock_for_writing() const {
+    LockRelationOid(table(), RowExclusiveLock);
+    if (map_ != nullptr)
+        LockRelationOid(map_->relation(), RowExclusiveLock);
+}
+
+bool KeyedTable::try_lock_for_writing() const {
+    return ConditionalLockRelationOid(table(), RowExclusiveLock) &&
+           (map_ == nullptr || ConditionalLockRelationOid(map_->relation(), RowExclusiveLock));
+}
+
 KeyMap::Candidates KeyedTable::candidates(IndexKey key) const {
     return map_ != nullptr ? map_->candidates(hash(key)) : KeyMap::Candidates{leaves_, 0};
 }
@@ -172,8 +183,9 @@ KeyedTable::Search KeyedTable::search(IndexKey key, const LockId *held) const {
 
 bool KeyedTable::has_no_entry(IndexKey key) const {
     const std::span<Leaf *const> leaves = candidates(key).leaves;
-    return try_lock(leaves) &&
-           std::ranges::none_of(leaves, [&](Leaf *leaf) { return leaf->may_hold(key); });
+    return try_lock(leaves) && std::ranges::none_of(leaves, [&](Leaf *leaf) {
+               return leaf->may_hold(key, is_stale());
+           });
 }
 
 KeyedTable::Scan::Scan(const Leaf &leaf, std::span<ScanKeyData> keys)

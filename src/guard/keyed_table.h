@@ -32,9 +32,13 @@ public:
     LockId lock_for(uint64 hash) const;
     LockId lock_for(IndexKey key) const { return lock_for(hash(key)); }
 
+    // Comes before a writer locks any key. The table's lock waits out ATTACH PARTITION.
+    void lock_for_writing() const;
+    bool try_lock_for_writing() const;
+
     // Takes the key's lock and counts its holders, whatever the caller's snapshot and rights.
     // Unless there are enough, it waits for every transaction that could change the count.
-    // The caller has the table locked against ATTACH PARTITION, and releases the lock.
+    // The caller has the table locked for writing, and releases the lock.
     Census lock_and_count(const LockId &lock, IndexKey key, int enough,
                           ChangingRow changing = ChangingRow::await) const;
 
@@ -70,7 +74,7 @@ public:
             const size_t without_peek = likely_present && leaves.size() == 1 ? 1 : likely;
             bool wanted = true;
             for (size_t i = 0; wanted && i < leaves.size(); i++) {
-                if (i >= without_peek && !leaves[i]->may_hold(key))
+                if (i >= without_peek && !leaves[i]->may_hold(key, table->is_stale()))
                     continue;
                 Scan scan(*leaves[i], table->rules_->scan_keys(key));
                 while (wanted && scan.next())

@@ -12,10 +12,13 @@ bool Leaf::try_lock() const {
            ConditionalLockRelationOid(index_, AccessShareLock);
 }
 
-bool Leaf::may_hold(IndexKey key) {
+bool Leaf::may_hold(IndexKey key, bool is_stale) {
     Relation index = index_open(index_, NoLock);
     if (peek_ == nullptr)
         peek_ = in_context(context_, [&] { return create<BTreePeek>(index); });
+    // Our own transaction may have truncated the index.
+    if (is_stale)
+        peek_->forget_last_leaf();
     const bool found = peek_->may_hold(index, key);
     index_close(index, NoLock);
     return found;

@@ -18,7 +18,7 @@ public:
     bool try_lock() const;
 
     // False only if the index had no such entry, live or dead, at some moment during the call.
-    bool may_hold(IndexKey key);
+    bool may_hold(IndexKey key, bool is_stale);
     // Its own numbers for the columns of the table at the top.
     std::span<const AttrNumber> columns_for(TupleDesc top);
 

@@ -20,6 +20,11 @@ struct Site {
     // The row that the trigger sees is the row that is stored.
     bool insert_is_final = false;
     bool update_is_final = false;
+
+    bool foresees_key(const TriggerData &event) const {
+        return !keys_may_differ &&
+               (TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? update_is_final : insert_is_final);
+    }
 };
 
 Oid find_complete_index(const Definition &guard) {
@@ -127,8 +132,7 @@ const Binding *bind(const TriggerData &event, FmgrInfo &call) {
     });
     const Definition &guard = site.definition;
     binding = {false, &site, &KeyedTable::open(guard.table, site.index, guard.index)};
-    if (const KeyMap *map = binding.table->map())
-        map->lock_for_writing();
+    binding.table->lock_for_writing();
     return &binding;
 }
 
@@ -139,23 +143,51 @@ Change kind_of_update(const KeyedTable &table, IndexKey old_key, IndexKey new_ke
                                                 : Change::update_of_key;
 }
 
+// False if there is no such version, and otherwise what test(its relation, the row) says.
+template <typename Test>
+bool test_version(Oid leaf, ItemPointerData position, Test test) {
+    Relation relation = table_open(leaf, NoLock);
+    TupleTableSlot *row = table_slot_create(relation, nullptr);
+    const bool passes =
+        table_tuple_fetch_row_version(relation, &position, SnapshotAny, row) && test(relation, row);
+    ExecDropSingleTupleTableSlot(row);
+    table_close(relation, NoLock);
+    return passes;
+}
+
 // An update that moves a row fires BEFORE UPDATE, deletes the row, and fires BEFORE INSERT on the
 // other partition. The old version then bears a mark that says so.
-Change kind_of_insert(const KeyedTable &table, std::optional<RowInFlight> previous, IndexKey key) {
-    if (!previous || !ItemPointerIsValid(&previous->replaces))
-        return Change::insert;
-    Relation source = table_open(previous->leaf, NoLock);
-    TupleTableSlot *old_row = table_slot_create(source, nullptr);
-    const bool moved =
-        table_tuple_fetch_row_version(source, &previous->replaces, SnapshotAny, old_row) &&
-        !table_tuple_satisfies_snapshot(source, old_row, SnapshotSelf) &&
-        HeapTupleHeaderIndicatesMovedPartitions(
-            ExecFetchSlotHeapTuple(old_row, false, nullptr)->t_data);
-    const Change change =
-        moved ? kind_of_update(table, previous->keys->key_of(old_row), key) : Change::insert;
-    ExecDropSingleTupleTableSlot(old_row);
-    table_close(source, NoLock);
+Change kind_of_insert(const KeyedTable &table, const std::optional<RowInFlight> &previous,
+                      IndexKey key) {
+    Change change = Change::insert;
+    if (previous && ItemPointerIsValid(&previous->replaces))
+        test_version(previous->leaf, previous->replaces,
+                     [&](Relation source, TupleTableSlot *old_row) {
+                         if (!table_tuple_satisfies_snapshot(source, old_row, SnapshotSelf) &&
+                             HeapTupleHeaderIndicatesMovedPartitions(
+                                 ExecFetchSlotHeapTuple(old_row, false, nullptr)->t_data))
+                             change = kind_of_update(table, previous->keys->key_of(old_row), key);
+                         return true;
+                     });
     return change;
+}
+
+// Anyone can call needs_verdict(), with any position.
+bool is_within(Oid leaf, const ItemPointerData &position) {
+    Relation relation = table_open(leaf, NoLock);
+    const BlockNumber blocks = RelationGetNumberOfBlocks(relation);
+    table_close(relation, NoLock);
+    return ItemPointerIsValid(&position) && ItemPointerGetBlockNumberNoCheck(&position) < blocks;
+}
+
+bool has_key_of(const RowInFlight::Origin &origin, const RowInFlight &row, ItemPointerData stored) {
+    return is_within(row.leaf, stored) &&
+           test_version(origin.leaf, origin.position, [&](Relation, TupleTableSlot *old_row) {
+               return test_version(row.leaf, stored, [&](Relation, TupleTableSlot *new_row) {
+                   return row.table->rules().same(origin.keys->key_of(old_row),
+                                                  row.keys->key_of(new_row));
+               });
+           });
 }
 
 // Gives the row its key's lock if the key is absent, and unlocks the statement's previous row.
@@ -199,7 +231,7 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     // The executor sets this later, for the same reason: a generated column may use it.
     new_row->tts_tableOid = row.leaf;
     const IndexKey key = site.new_keys->key_of(new_row);
-    row.needs_verdict = !(is_update ? site.update_is_final : site.insert_is_final);
+    row.needs_verdict = !site.foresees_key(event);
     const IndexKey old_key = is_update ? site.stored_keys->key_of(event.tg_trigslot) : IndexKey{};
     if (is_update)
         row.replaces = event.tg_trigslot->tts_tid;
@@ -208,9 +240,9 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
 
     const Change change =
         is_update ? kind_of_update(table, old_key, key) : kind_of_insert(table, previous, key);
-    // A row that moves brings its key to another leaf. A verdict would refuse an old duplicate.
     const bool only_moves = !is_update && change == Change::update_keeping_key;
-    row.needs_verdict |= site.keys_may_differ && !only_moves;
+    if (only_moves && previous && std::exchange(row.needs_verdict, false))
+        row.should_have_key_of = {previous->leaf, previous->replaces, previous->keys};
     if (!key.empty() && (only_moves || change != Change::update_keeping_key))
         row.new_key = table.hash(key);
     if (!row.new_key || change == Change::update_keeping_key) {
@@ -230,14 +262,15 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     return true;
 }
 
-bool needs_verdict(Oid leaf, std::string_view guard) {
+bool needs_verdict(Oid leaf, ItemPointerData position, std::string_view guard) {
     const std::optional<RowInFlight> row = rows_in_flight::take_stored(leaf, guard);
     if (!row)
         return true;
     if (row->new_key)
         row->table->note_stored(leaf, *row->new_key);
     row->unlock();
-    return row->needs_verdict;
+    return row->needs_verdict ||
+           (row->should_have_key_of && !has_key_of(*row->should_have_key_of, *row, position));
 }
 
 void give_verdict(const TriggerData &event, FmgrInfo &call) {
@@ -254,13 +287,10 @@ void give_verdict(const TriggerData &event, FmgrInfo &call) {
     if (key.empty())
         return;
     binding->table->note_stored(RelationGetRelid(event.tg_relation), binding->table->hash(key));
-    // A final row is here because its key was taken when it came, and a unique index would have
+    // A foreseen key is here because it was taken when its row came, and a unique index would have
     // raised there and then. So it need not wait for whoever has since set about the holder.
-    const Site &site = *binding->site;
-    const bool is_final =
-        !site.keys_may_differ &&
-        (TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? site.update_is_final : site.insert_is_final);
-    binding->table->require_unique(key, is_final ? ChangingRow::count : ChangingRow::await);
+    binding->table->require_unique(key, binding->site->foresees_key(event) ? ChangingRow::count
+                                                                           : ChangingRow::await);
 }
 
 } // namespace advisory_ingest::guard

@@ -20,7 +20,7 @@ namespace advisory_ingest::guard {
 
 // Returns false if the row is to be skipped.
 bool claim_key(const TriggerData &event, FmgrInfo &call);
-bool needs_verdict(Oid leaf, std::string_view guard);
+bool needs_verdict(Oid leaf, ItemPointerData position, std::string_view guard);
 void give_verdict(const TriggerData &event, FmgrInfo &call);
 
 } // namespace advisory_ingest::guard

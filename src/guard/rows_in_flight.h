@@ -23,6 +23,14 @@ struct RowInFlight {
     std::optional<uint64> new_key = std::nullopt; // its hash, if it is new to the leaf
     std::optional<LockId> lock = std::nullopt;
     bool needs_verdict = true;
+    // For a row that moves, and whose key could yet change. If it does not, the row is spared a
+    // verdict, which an old duplicate would fail.
+    struct Origin {
+        Oid leaf;
+        ItemPointerData position;
+        const KeyMaker *keys;
+    };
+    std::optional<Origin> should_have_key_of = std::nullopt;
     // Set by get-or-create, for a row whose statement is yet to start: the key that it found
     // absent.
     IndexKey announced = {};

@@ -23,6 +23,7 @@ void add_columns_of(List *expressions, Vector<AttrNumber> &columns) {
 
 Expression *foreseeable_default(Relation table, AttrNumber number) {
     const auto *column = TupleDescAttr(RelationGetDescr(table), number - 1);
+    watch_domain(column->atttypid);
     Node *value = build_column_default(table, number);
     if (value == nullptr)
         value = reinterpret_cast<Node *>(

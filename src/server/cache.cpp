@@ -1,28 +1,76 @@
 #include "server/cache.h"
 
+#include "server/catalog.h"
+#include "server/list.h"
+
 namespace advisory_ingest {
 
 namespace {
 
-// The relations on which a current object may depend. Most invalidations are for others, and so
-// need no walk over all objects.
+// A relation by its OID, or a row of a system cache by that cache and its hash value.
+struct Watched {
+    int cache;
+    uint32 object;
+};
+constexpr int relation_cache = -1;
+
+// What a current object may depend on. Most invalidations are for others, and so need no walk over
+// all objects.
 HTAB *watched() {
-    static HTAB *relations = nullptr;
-    if (relations == nullptr) {
+    static HTAB *all = nullptr;
+    if (all == nullptr) {
         HASHCTL control{};
-        control.keysize = control.entrysize = sizeof(Oid);
-        relations = hash_create("advisory_ingest relations", 16, &control, HASH_ELEM | HASH_BLOBS);
+        control.keysize = control.entrysize = sizeof(Watched);
+        all = hash_create("advisory_ingest dependencies", 16, &control, HASH_ELEM | HASH_BLOBS);
     }
-    return relations;
+    return all;
+}
+
+void watch(Watched object) {
+    hash_search(watched(), &object, HASH_ENTER, nullptr);
+}
+
+bool stop_watching(Watched object) {
+    return hash_search(watched(), &object, HASH_REMOVE, nullptr) != nullptr;
+}
+
+// The executor reads a domain's constraints once, when it sets an expression up.
+// NOLINTNEXTLINE(misc-no-recursion): the walker checks the stack.
+bool watch_domains_in(Node *node, void *) {
+    if (node != nullptr && IsA(node, CoerceToDomain))
+        watch_domain(castNode(CoerceToDomain, node)->resulttype);
+    return compat::walk_expression(node, watch_domains_in);
 }
 
 } // namespace
+
+void watch_domain(Oid type) {
+    while (get_typtype(type) == TYPTYPE_DOMAIN) {
+        watch({TYPEOID, GetSysCacheHashValue1(TYPEOID, ObjectIdGetDatum(type))});
+        HeapTuple row = catalog_row(TYPEOID, type);
+        type = reinterpret_cast<Form_pg_type>(GETSTRUCT(row))->typbasetype;
+        ReleaseSysCache(row);
+    }
+}
+
+PlannedExpression plan_and_watch(Node *tree) {
+    watch_domains_in(tree, nullptr);
+    List *relations = NIL;
+    List *users_code = NIL;
+    Expr *planned =
+        expression_planner_with_deps(reinterpret_cast<Expr *>(tree), &relations, &users_code);
+    for (const ListCell &cell : cells(users_code)) {
+        const auto *item = lfirst_node(PlanInvalItem, &cell);
+        watch({item->cacheId, item->hashValue});
+    }
+    return {planned, users_code != NIL};
+}
 
 void Dependencies::add(Oid relation, LOCKMODE mode) {
     // Locking first lets in the changes that precede this build without making it stale.
     if (mode != NoLock)
         LockRelationOid(relation, mode);
-    hash_search(watched(), &relation, HASH_ENTER, nullptr);
+    watch({relation_cache, relation});
     relations_.push_back({relation, mode});
 }
 
@@ -59,7 +107,7 @@ bool has_stale_slots = false;
 
 // Only marks: an invalidation can arrive while the object is in use.
 void invalidate(Oid relation) {
-    if (OidIsValid(relation) && hash_search(watched(), &relation, HASH_REMOVE, nullptr) == nullptr)
+    if (OidIsValid(relation) && !stop_watching({relation_cache, relation}))
         return;
     HASH_SEQ_STATUS scan;
     hash_seq_init(&scan, slots);
@@ -76,9 +124,16 @@ void create_slots() {
     control.entrysize = sizeof(Slot);
     slots = hash_create("advisory_ingest cache", 16, &control, HASH_ELEM | HASH_BLOBS);
     CacheRegisterRelcacheCallback([](Datum, Oid relation) { invalidate(relation); }, 0);
-    for (const SysCacheIdentifier catalog : {NAMESPACEOID, PROCOID, CLAOID})
+    for (const SysCacheIdentifier catalog : {NAMESPACEOID, CLAOID})
         CacheRegisterSyscacheCallback(
             catalog, [](Datum, int, uint32) { invalidate(InvalidOid); }, 0);
+    // A hash value of 0 stands for all rows.
+    const auto invalidate_if_watched = [](Datum, int cache, uint32 row) {
+        if (row == 0 || stop_watching({cache, row}))
+            invalidate(InvalidOid);
+    };
+    for (const SysCacheIdentifier catalog : {PROCOID, TYPEOID})
+        CacheRegisterSyscacheCallback(catalog, invalidate_if_watched, 0);
 }
 
 void retire(Slot &slot) {

@@ -5,8 +5,8 @@
 
 namespace advisory_ingest {
 
-// The relations from which a cached object was built. A change to one of them, or to any schema,
-// function or operator class, makes the object stale: its expressions have functions inlined.
+// The relations from which a cached object was built. A change to one of them, or to any schema or
+// operator class, makes the object stale.
 class Dependencies {
 public:
     // Call before reading anything of the relation. It is locked in that mode, to the end of the
@@ -27,6 +27,15 @@ private:
     Vector<Dependency> relations_;
     bool stale_ = false;
 };
+
+// These are for expressions that a cached object keeps. A change to the domain, or to a function or
+// domain in the expression, makes all objects stale.
+void watch_domain(Oid type);
+struct PlannedExpression {
+    Expr *tree;
+    bool uses_users_code;
+};
+PlannedExpression plan_and_watch(Node *tree);
 
 namespace detail {
 using BuildFunction = void *(*)(void *builder, Dependencies &);

@@ -74,6 +74,15 @@ inline Buffer find_btree_leaf(Relation index, BTScanInsert key) {
     return leaf;
 }
 
+// Calls walker(child, nullptr) for each of the node's children, until one returns true.
+inline bool walk_expression(Node *node, bool (*walker)(Node *, void *)) {
+#if PG_VERSION_NUM >= 160000
+    return expression_tree_walker(node, walker, nullptr);
+#else
+    return expression_tree_walker(node, std::bit_cast<bool (*)()>(walker), nullptr);
+#endif
+}
+
 // Leaves the indexes to the caller.
 inline void update_heap_row(Relation table, ItemPointer old_row, HeapTuple new_row) {
 #if PG_VERSION_NUM >= 160000

@@ -1,7 +1,7 @@
 // An executable expression of one input value.
 #pragma once
 
-#include "server/memory.h"
+#include "server/cache.h"
 
 namespace advisory_ingest {
 
@@ -20,7 +20,7 @@ public:
     explicit Expression(Node *tree) : context_(CreateStandaloneExprContext()) {
         context_->ecxt_param_exec_vals = allocate_zeroed<ParamExecData>(1).data();
         assign_expr_collations(nullptr, tree);
-        state_ = ExecInitExpr(expression_planner(reinterpret_cast<Expr *>(tree)), nullptr);
+        state_ = ExecInitExpr(plan_and_watch(tree).tree, nullptr);
     }
 
     // The result is allocated in the current context.

@@ -9,7 +9,8 @@ constexpr size_t max_kept_plans = 64;
 
 constexpr const char *input_name = "input_rows";
 
-// Spares a batch of large values a copy of itself.
+// Spares a batch of large values a copy of itself. Only for types that can be toasted: the
+// functions of others would take the reference for the value.
 Datum by_reference_if_large(Datum value, MemoryContext context) {
     const varatt_indirect reference{reinterpret_cast<varlena *>(DatumGetPointer(value))};
     if (VARSIZE_ANY(reference.pointer) <= TOAST_TUPLE_THRESHOLD)
@@ -73,7 +74,7 @@ Insertion::Insertion(const InsertPlan &plan)
 
 void Insertion::store_row() {
     for (int i = 0; i < plan_.input->natts; i++)
-        if (!nulls_[i] && TupleDescAttr(plan_.input, i)->attlen == -1)
+        if (!nulls_[i] && TupleDescAttr(plan_.input, i)->attstorage != TYPSTORAGE_PLAIN)
             values_[i] = by_reference_if_large(values_[i], context_);
     tuplestore_putvalues(rows_, plan_.input, values_.data(), nulls_.data());
 }
