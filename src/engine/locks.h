@@ -19,7 +19,6 @@ enum class LockKind : uint16 {
     permit = 24008,         // 0, in database 0; the permit's number
     label = 24009,          // a piece of the name of what the holder waits for: see label.h
     key_map = 24010,        // the guards' key map, for a step of its upkeep; 0
-
 };
 
 // No setting may influence a lock's name: all connections must arrive at the same one.

@@ -1,6 +1,7 @@
 #include "guard/definition.h"
 
 #include "engine/keys.h"
+#include "server/catalog.h"
 #include "server/list.h"
 #include "server/statement.h"
 
@@ -21,15 +22,10 @@ void run_ddl(const char *sql) {
 // Calls visit(row of pg_trigger, its fields, the catalog's description).
 template <typename Visit>
 void for_each_trigger(Oid table, Visit visit) {
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(table));
-    Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, nullptr, 1, &key);
-    while (HeapTuple row = systable_getnext(scan))
-        visit(row, *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row)), RelationGetDescr(catalog));
-    systable_endscan(scan);
-    table_close(catalog, AccessShareLock);
+    CatalogRows{TriggerRelationId, TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table}
+        .for_each([&](HeapTuple row, TupleDesc catalog) {
+            visit(row, *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row)), catalog);
+        });
 }
 
 bool always_fires(const FormData_pg_trigger &trigger) {

@@ -25,10 +25,7 @@ void for_each_duplicate(const IndexedTable &table, Visit visit) {
 }
 
 HeapTuple row_of(TupleDesc description, IndexKey key) {
-    std::array<Datum, INDEX_MAX_KEYS> values;
-    std::array<bool, INDEX_MAX_KEYS> nulls;
-    std::ranges::transform(key, values.begin(), &NullableDatum::value);
-    std::ranges::transform(key, nulls.begin(), &NullableDatum::isnull);
+    auto [values, nulls] = KeyArrays::of(key);
     return heap_form_tuple(description, values.data(), nulls.data());
 }
 

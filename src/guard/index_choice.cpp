@@ -1,6 +1,7 @@
 #include "guard/index_choice.h"
 
 #include "guard/definition.h"
+#include "server/catalog.h"
 
 namespace advisory_ingest::guard {
 
@@ -30,20 +31,13 @@ struct UniqueIndex {
 
 // In one scan, which sees exactly one valid copy of an index that is being rebuilt.
 Vector<UniqueIndex> unique_indexes(Relation table) {
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(RelationGetRelid(table)));
-    Relation catalog = table_open(IndexRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, nullptr, 1, &key);
     Vector<UniqueIndex> found;
-    while (HeapTuple row = systable_getnext(scan)) {
+    indexes_of(RelationGetRelid(table)).for_each([&](HeapTuple row, TupleDesc) {
         const auto *index = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
         if (index->indisunique && index->indisvalid)
             found.push_back({index->indexrelid, index->indisprimary,
                              copy_of(std::span(index->indkey.values, index->indnkeyatts))});
-    }
-    systable_endscan(scan);
-    table_close(catalog, AccessShareLock);
+    });
     std::ranges::sort(found, {}, &UniqueIndex::oid);
     return found;
 }

@@ -1,6 +1,7 @@
 #include "guard/indexed_table.h"
 
 #include "guard/definition.h"
+#include "server/catalog.h"
 #include "server/list.h"
 #include "server/rights.h"
 
@@ -71,10 +72,7 @@ IndexedTable::IndexedTable(Oid index) {
     nulls_distinct_ = guard ? guard->nulls_distinct : !index_->rd_index->indnullsnotdistinct;
 
     // An index does not cover the children of plain inheritance.
-    const List *tables = table_->rd_rel->relkind == RELKIND_PARTITIONED_TABLE
-                             ? find_all_inheritors(table, AccessShareLock, nullptr)
-                             : lappend_oid(NIL, table);
-    for (const ListCell &cell : cells(tables))
+    for (const ListCell &cell : cells(table_and_partitions(table, AccessShareLock)))
         if (get_rel_relkind(cell.oid_value) != RELKIND_PARTITIONED_TABLE) {
             leaves_.push_back(table_open(cell.oid_value, NoLock));
             require_readable_rows(leaves_.back());

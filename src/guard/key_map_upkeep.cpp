@@ -2,6 +2,7 @@
 #include "engine/locks.h"
 #include "guard/btree_walk.h"
 #include "guard/key_map.h"
+#include "server/catalog.h"
 
 namespace advisory_ingest::guard {
 
@@ -13,16 +14,11 @@ LockId upkeep_lock(Oid map) {
 
 // One that an open transaction is creating counts too.
 bool trigger_exists(Oid trigger) {
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_trigger_oid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(trigger));
     SnapshotData dirty{};
     InitDirtySnapshot(dirty);
-    Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(catalog, TriggerOidIndexId, true, &dirty, 1, &key);
-    const bool exists = systable_getnext(scan) != nullptr;
-    systable_endscan(scan);
-    table_close(catalog, AccessShareLock);
+    bool exists = false;
+    CatalogRows{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid, trigger, &dirty}
+        .for_each([&](HeapTuple, TupleDesc) { exists = true; });
     return exists;
 }
 

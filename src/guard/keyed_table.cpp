@@ -24,10 +24,7 @@ bool is_partitioned(Oid table) {
 
 // Opening each of many partitions would slow a connection's first write.
 bool is_heap(Oid table) {
-    HeapTuple row = catalog_row(RELOID, table);
-    const Oid method = reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->relam;
-    ReleaseSysCache(row);
-    if (method == HEAP_TABLE_AM_OID)
+    if (class_field(table, &FormData_pg_class::relam) == Oid{HEAP_TABLE_AM_OID})
         return true;
     Relation relation = table_open(table, NoLock);
     const bool is_alias = relation->rd_tableam == GetHeapamTableAmRoutine();
@@ -268,10 +265,7 @@ void KeyedTable::require_unique(IndexKey key, ChangingRow changing) const {
 
 // Word for word a unique index's error, which is how ORMs recognise it.
 void KeyedTable::raise_duplicate(IndexKey key) const {
-    std::array<Datum, INDEX_MAX_KEYS> values{};
-    std::array<bool, INDEX_MAX_KEYS> nulls{};
-    std::ranges::transform(key, values.begin(), &NullableDatum::value);
-    std::ranges::transform(key, nulls.begin(), &NullableDatum::isnull);
+    auto [values, nulls] = KeyArrays::of(key);
     // Null if the caller may not read the key.
     const char *shown =
         BuildIndexValueDescription(index_open(index_, NoLock), values.data(), nulls.data());

@@ -1,6 +1,7 @@
 #include "ledger/storage.h"
 
 #include "ledger/key_log.h"
+#include "server/catalog.h"
 
 namespace advisory_ingest {
 
@@ -31,36 +32,18 @@ Oid find_relation(Oid schema, const char *name, LOCKMODE mode) {
     }
 }
 
-// A field of a relation's row in pg_class, without the cost of opening the relation.
-Oid class_field(Oid relation, Oid FormData_pg_class::*field) {
-    HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
-    if (row == nullptr)
-        return InvalidOid;
-    const Oid value = reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->*field;
-    ReleaseSysCache(row);
-    return value;
-}
-
 // The table's only index, if that is valid and of the method; else InvalidOid. The caller's lock on
 // the table keeps it in being, since it backs a constraint.
 Oid sole_index(Oid table, const char *method) {
-    ScanKeyData by_table;
-    ScanKeyInit(&by_table, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(table));
-    Relation catalog = table_open(IndexRelationId, AccessShareLock);
-    SysScanDesc scan =
-        systable_beginscan(catalog, IndexIndrelidIndexId, true, nullptr, 1, &by_table);
     Oid index = InvalidOid;
     int count = 0;
-    while (HeapTuple row = systable_getnext(scan)) {
+    indexes_of(table).for_each([&](HeapTuple row, TupleDesc) {
         const auto &form = *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
         count += form.indislive ? 1 : 0;
         if (form.indisvalid && form.indisexclusion &&
             heap_attisnull(row, Anum_pg_index_indpred, nullptr))
             index = form.indexrelid;
-    }
-    systable_endscan(scan);
-    table_close(catalog, AccessShareLock);
+    });
     return count == 1 &&
                    class_field(index, &FormData_pg_class::relam) == get_index_am_oid(method, false)
                ? index
@@ -90,7 +73,8 @@ std::optional<LedgerPages> LedgerPages::of(Relation log) {
     if (!OidIsValid(index))
         return std::nullopt;
     LockRelationOid(index, RowExclusiveLock);
-    return LedgerPages{table_id, index, class_field(table_id, &FormData_pg_class::relowner)};
+    return LedgerPages{table_id, index,
+                       class_field(table_id, &FormData_pg_class::relowner).value_or(InvalidOid)};
 }
 
 void LedgerPages::require_belonging_to(Relation log) const {

@@ -1,4 +1,4 @@
-// Rows of the system catalogs.
+// Reading the system catalogs.
 #pragma once
 
 #include "server/postgres.h"
@@ -11,6 +11,51 @@ inline HeapTuple catalog_row(SysCacheIdentifier cache, Oid object) {
     if (row == nullptr)
         elog(ERROR, "cache lookup failed for object %u", object);
     return row;
+}
+
+// A field of a relation's row in pg_class, without the cost of opening the relation. Nothing if
+// there is no such relation.
+template <typename T>
+std::optional<T> class_field(Oid relation, T FormData_pg_class::*field) {
+    HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+    if (row == nullptr)
+        return std::nullopt;
+    const T value = reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->*field;
+    ReleaseSysCache(row);
+    return value;
+}
+
+// The rows of a catalog in which the first column of an index holds an OID.
+struct CatalogRows {
+    Oid catalog;
+    Oid index;
+    AttrNumber column;
+    Oid value;
+    Snapshot snapshot = nullptr; // by default, that of the catalogs
+
+    // Calls visit(row, the catalog's description).
+    template <typename Visit>
+    void for_each(Visit visit) const {
+        ScanKeyData key;
+        ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
+        Relation relation = table_open(catalog, AccessShareLock);
+        SysScanDesc scan = systable_beginscan(relation, index, true, snapshot, 1, &key);
+        while (HeapTuple row = systable_getnext(scan))
+            visit(row, RelationGetDescr(relation));
+        systable_endscan(scan);
+        table_close(relation, AccessShareLock);
+    }
+};
+
+inline CatalogRows indexes_of(Oid table) {
+    return {IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table};
+}
+
+// The table first. Leaves out the children of plain inheritance.
+inline const List *table_and_partitions(Oid table, LOCKMODE mode) {
+    return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE
+               ? find_all_inheritors(table, mode, nullptr)
+               : lappend_oid(NIL, table);
 }
 
 } // namespace advisory_ingest

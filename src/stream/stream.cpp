@@ -1,6 +1,7 @@
 #include "stream/stream.h"
 
 #include "ledger/registry.h"
+#include "server/catalog.h"
 #include "server/list.h"
 #include "stream/digest.h"
 #include "stream/rejects.h"
@@ -59,22 +60,15 @@ RegistryRow read_settings_under_locks(const char *name, Dependencies &dependenci
 
 // Locks no partition: a call waits only for those that it writes.
 void require_logged(const char *name, Oid target, Dependencies &dependencies) {
-    const List *tables = get_rel_relkind(target) == RELKIND_PARTITIONED_TABLE
-                             ? find_all_inheritors(target, NoLock, nullptr)
-                             : lappend_oid(NIL, target);
-    for (const ListCell &cell : cells(tables)) {
+    for (const ListCell &cell : cells(table_and_partitions(target, NoLock))) {
         dependencies.add(cell.oid_value);
-        HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(cell.oid_value));
-        if (row == nullptr)
-            continue;
-        const auto *table = reinterpret_cast<Form_pg_class>(GETSTRUCT(row));
-        if (table->relpersistence != RELPERSISTENCE_PERMANENT)
+        if (class_field(cell.oid_value, &FormData_pg_class::relpersistence)
+                .value_or(RELPERSISTENCE_PERMANENT) != RELPERSISTENCE_PERMANENT)
             ereport(
                 ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("stream \"%s\" cannot write to table \"%s\", which is unlogged", name,
-                       NameStr(table->relname)),
+                       get_rel_name(cell.oid_value)),
                 errdetail("A crash would take its rows while the stream still knew their keys."));
-        heap_freetuple(row);
     }
 }
 
