@@ -11,14 +11,17 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(ROOT)/$(EXTE
 
 OBJS = $(patsubst %.cpp,%.o,$(call in_tree,src/*/*.cpp))
 PROXY = $(EXTENSION)_proxy
-DATA_built = $(EXTENSION)--$(EXTVERSION).sql $(PROXY)--$(EXTVERSION).sql $(PROXY).control
+UPDATE = 0.1.0--$(EXTVERSION)
+DATA_built = $(foreach name,$(EXTENSION) $(PROXY),$(name)--$(EXTVERSION).sql $(name)--$(UPDATE).sql) \
+	$(PROXY).control
 
 REGRESS = $(basename $(notdir $(call in_tree,sql/*.sql)))
 REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8
 ISOLATION = $(basename $(notdir $(call in_tree,test/isolation/specs/*.spec)))
 ISOLATION_OPTS = --load-extension=$(EXTENSION) --inputdir=$(ROOT)/test/isolation
 
-PG_CPPFLAGS = -I$(ROOT)/src -isystem $(includedir_server) -idirafter $(ROOT)/scripts/include
+PG_CPPFLAGS = -I$(ROOT)/src -isystem $(includedir_server) -idirafter $(ROOT)/scripts/include \
+	-DEXTENSION_VERSION='"$(EXTVERSION)"'
 # Errors jump over C++ frames, and the library links no C++ runtime.
 override PG_CXXFLAGS += -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics \
 	-fvisibility=hidden -Wextra
@@ -38,6 +41,7 @@ override CFLAGS := $(filter-out -W%,$(CFLAGS))
 override CXXFLAGS := $(filter-out -fexcess-precision=standard,$(CXXFLAGS))
 endif
 
+src/server/version.o: $(ROOT)/$(EXTENSION).control
 $(OBJS): $(ROOT)/Makefile | object-directories
 .PHONY: object-directories
 object-directories:
@@ -48,6 +52,16 @@ $(EXTENSION)--$(EXTVERSION).sql: $(sort $(wildcard $(ROOT)/sql/install/*.sql))
 
 $(PROXY)--$(EXTVERSION).sql: $(ROOT)/proxy/$(PROXY).sql
 	cp $< $@
+
+REPLACE_OBJECTS = $(ROOT)/scripts/replace-objects.awk
+update_steps = $(sort $(wildcard $(ROOT)/sql/update/$(1)*.sql))
+
+$(EXTENSION)--$(UPDATE).sql: $(EXTENSION)--$(EXTVERSION).sql $(REPLACE_OBJECTS) $(call update_steps,)
+	awk -f $(REPLACE_OBJECTS) $< | \
+		cat $(call update_steps,start) $(call update_steps,before) - $(call update_steps,after) > $@
+
+$(PROXY)--$(UPDATE).sql: $(PROXY)--$(EXTVERSION).sql $(REPLACE_OBJECTS) $(call update_steps,start)
+	awk -f $(REPLACE_OBJECTS) $< | cat $(call update_steps,start) - > $@
 
 $(PROXY).control: $(ROOT)/proxy/$(PROXY).control.in $(ROOT)/$(EXTENSION).control
 	sed 's/@VERSION@/$(EXTVERSION)/' $< > $@

@@ -3,6 +3,9 @@
 -- The everyday functions for a database that stores nothing and passes each call on to the shards of
 -- the PL/Proxy server "advisory_ingest". The shards' half is in sql/install/80_shard.sql.
 
+-- Others may be able to create functions in the extension's schema, so nothing here calls one there.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
 CREATE SCHEMA advisory_ingest_proxy;
 GRANT USAGE ON SCHEMA advisory_ingest_proxy TO PUBLIC;
 
@@ -160,103 +163,105 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest_proxy.ingest IS 'Internal: ingest_batch for texts.';
 
+CREATE FUNCTION advisory_ingest_proxy.incr(products text[], request_ids text[], amounts bigint[], counter text)
+    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    size CONSTANT integer := cardinality(products);
+BEGIN
+    amounts := coalesce(amounts, array_fill(1::bigint, ARRAY[size]));
+    PERFORM advisory_ingest_proxy.check_batch('products', products),
+            advisory_ingest_proxy.check_batch('request_ids', request_ids, size),
+            advisory_ingest_proxy.check_batch('amounts', amounts, size),
+            advisory_ingest_proxy.required('counter', counter);
+    RETURN ARRAY(
+        SELECT answer
+        FROM advisory_ingest_proxy.route(products),
+             advisory_ingest_proxy.shard_incr(hashes, places, products, request_ids, amounts, counter)
+        ORDER BY place);
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.incr IS 'Internal: sharded_incr_batch for texts.';
+
 -- The everyday functions. As on a shard, the form that takes text gets the arguments that a driver
 -- sends without a type, and the other gets the rest.
 
-CREATE FUNCTION ingest_batch(keys anycompatiblearray, payloads text, stream text DEFAULT 'default')
+CREATE FUNCTION @extschema@.ingest_batch(
+    keys anycompatiblearray, payloads text, stream text DEFAULT 'default')
     RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.ingest(
         advisory_ingest_proxy.all_spelled('keys', keys), payloads::text[], stream)
 $$;
-COMMENT ON FUNCTION ingest_batch(anycompatiblearray, text, text) IS
+COMMENT ON FUNCTION @extschema@.ingest_batch(anycompatiblearray, text, text) IS
     'Inserts the events whose keys are new, each on its shard. One answer for each, in input order.';
 
-CREATE FUNCTION ingest_batch(keys anycompatiblearray, payloads anyarray, stream text DEFAULT 'default')
+CREATE FUNCTION @extschema@.ingest_batch(
+    keys anycompatiblearray, payloads anyarray, stream text DEFAULT 'default')
     RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.ingest(
         advisory_ingest_proxy.all_spelled('keys', keys), payloads::text[], stream)
 $$;
-COMMENT ON FUNCTION ingest_batch(anycompatiblearray, anyarray, text) IS
+COMMENT ON FUNCTION @extschema@.ingest_batch(anycompatiblearray, anyarray, text) IS
     'Inserts the events whose keys are new, each on its shard. One answer for each, in input order.';
 
-CREATE FUNCTION ingest_once(
+CREATE FUNCTION @extschema@.ingest_once(
     key anycompatible, payload text DEFAULT NULL, stream text DEFAULT 'default')
     RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT (advisory_ingest_proxy.ingest(
         ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload::text], stream))[1]
 $$;
-COMMENT ON FUNCTION ingest_once(anycompatible, text, text) IS
+COMMENT ON FUNCTION @extschema@.ingest_once(anycompatible, text, text) IS
     'Inserts the event on its shard, unless the stream has seen its key. True if it did.';
 
-CREATE FUNCTION ingest_once(key anycompatible, payload anyelement, stream text DEFAULT 'default')
+CREATE FUNCTION @extschema@.ingest_once(
+    key anycompatible, payload anyelement, stream text DEFAULT 'default')
     RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT (advisory_ingest_proxy.ingest(
         ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload::text], stream))[1]
 $$;
-COMMENT ON FUNCTION ingest_once(anycompatible, anyelement, text) IS
+COMMENT ON FUNCTION @extschema@.ingest_once(anycompatible, anyelement, text) IS
     'Inserts the event on its shard, unless the stream has seen its key. True if it did.';
 
-CREATE FUNCTION sharded_incr_batch(
+CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    texts CONSTANT text[] := advisory_ingest_proxy.all_spelled('products', products);
-    size CONSTANT integer := cardinality(texts);
-    requests CONSTANT text[] := request_ids::text[];
-BEGIN
-    amounts := coalesce(amounts, array_fill(1::bigint, ARRAY[size]));
-    PERFORM advisory_ingest_proxy.check_batch('products', texts),
-            advisory_ingest_proxy.check_batch('request_ids', requests, size),
-            advisory_ingest_proxy.check_batch('amounts', amounts, size),
-            advisory_ingest_proxy.required('counter', counter);
-    RETURN ARRAY(
-        SELECT answer
-        FROM advisory_ingest_proxy.route(texts),
-             advisory_ingest_proxy.shard_incr(hashes, places, texts, requests, amounts, counter)
-        ORDER BY place);
-END
+    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.incr(
+        advisory_ingest_proxy.all_spelled('products', products), request_ids::text[], amounts, counter)
 $$;
-COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, text, bigint[], text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, text, bigint[], text) IS
     'Adds each amount once, on its product''s shard. One answer for each, in input order.';
 
-CREATE FUNCTION sharded_incr_batch(
+CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids anyarray, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN @extschema@.sharded_incr_batch(
-        products, advisory_ingest_proxy.all_spelled('request_ids', request_ids)::text,
-        amounts, counter);
-END
+    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.incr(
+        advisory_ingest_proxy.all_spelled('products', products),
+        advisory_ingest_proxy.all_spelled('request_ids', request_ids), amounts, counter)
 $$;
-COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS
     'Adds each amount once, on its product''s shard. One answer for each, in input order.';
 
-CREATE FUNCTION sharded_incr(
+CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (@extschema@.sharded_incr_batch(
-        ARRAY[advisory_ingest_proxy.spelled('product', product)], ARRAY[request_id]::text,
-        ARRAY[amount], counter))[1];
-END
+    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (advisory_ingest_proxy.incr(
+        ARRAY[advisory_ingest_proxy.spelled('product', product)], ARRAY[request_id], ARRAY[amount], counter))[1]
 $$;
-COMMENT ON FUNCTION sharded_incr(anycompatible, text, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr(anycompatible, text, bigint, text) IS
     'Adds the amount once per product and request id, on the product''s shard.';
 
-CREATE FUNCTION sharded_incr(
+CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN @extschema@.sharded_incr(
-        product, advisory_ingest_proxy.spelled('request_id', request_id), amount, counter);
-END
+    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (advisory_ingest_proxy.incr(
+        ARRAY[advisory_ingest_proxy.spelled('product', product)],
+        ARRAY[advisory_ingest_proxy.spelled('request_id', request_id)], ARRAY[amount], counter))[1]
 $$;
-COMMENT ON FUNCTION sharded_incr(anycompatible, anyelement, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr(anycompatible, anyelement, bigint, text) IS
     'Adds the amount once per product and request id, on the product''s shard.';
 
-CREATE FUNCTION sharded_value(product anycompatible, counter text DEFAULT 'default')
+CREATE FUNCTION @extschema@.sharded_value(product anycompatible, counter text DEFAULT 'default')
     RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     spelling CONSTANT text := advisory_ingest_proxy.spelled('product', product);
@@ -265,53 +270,47 @@ BEGIN
         advisory_ingest_proxy.route_hash(spelling), spelling, counter);
 END
 $$;
-COMMENT ON FUNCTION sharded_value(anycompatible, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_value(anycompatible, text) IS
     'A product''s total, from its shard.';
 
-CREATE FUNCTION sharded_take(
+CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    spelling CONSTANT text := advisory_ingest_proxy.spelled('product', product);
-BEGIN
-    RETURN advisory_ingest_proxy.shard_take(
-        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, amount, counter);
-END
+    RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.shard_take(
+        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, amount, counter)
+    FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION sharded_take(anycompatible, text, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text) IS
     'Takes units of a bounded counter, on the product''s shard.';
 
-CREATE FUNCTION sharded_take(
+CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN @extschema@.sharded_take(
-        product, advisory_ingest_proxy.spelled('request_id', request_id), amount, counter);
-END
+    RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.shard_take(
+        advisory_ingest_proxy.route_hash(spelling), spelling,
+        advisory_ingest_proxy.spelled('request_id', request_id), amount, counter)
+    FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION sharded_take(anycompatible, anyelement, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, text) IS
     'Takes units of a bounded counter, on the product''s shard.';
 
-CREATE FUNCTION sharded_release(
+CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id text, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    spelling CONSTANT text := advisory_ingest_proxy.spelled('product', product);
-BEGIN
-    RETURN advisory_ingest_proxy.shard_release(
-        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, counter);
-END
+    RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.shard_release(
+        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, counter)
+    FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION sharded_release(anycompatible, text, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text) IS
     'Gives back the units of a take, on the product''s shard.';
 
-CREATE FUNCTION sharded_release(
+CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id anyelement, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN @extschema@.sharded_release(
-        product, advisory_ingest_proxy.spelled('request_id', request_id), counter);
-END
+    RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.shard_release(
+        advisory_ingest_proxy.route_hash(spelling), spelling,
+        advisory_ingest_proxy.spelled('request_id', request_id), counter)
+    FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION sharded_release(anycompatible, anyelement, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, anyelement, text) IS
     'Gives back the units of a take, on the product''s shard.';

@@ -46,13 +46,13 @@ def link_missing(source: Path, target: Path) -> None:
 class Build:
     """The extension's build directory for one server and one set of compiler flags."""
 
-    def __init__(self, pg_config: str | Path | None = None) -> None:
+    def __init__(self, pg_config: str | Path | None = None, source: Path = CHECKOUT) -> None:
         self.pg_config = str(pg_config or os.environ.get("PG_CONFIG", "pg_config"))
         self.version = self.config("version")
         self.major = int(self.version.split()[1][:2])
         flags = [os.environ.get(name) for name in ("CXX", "PG_CXXFLAGS", "SHLIB_LINK")]
         digest = hashlib.sha256(repr([self.config("bindir"), flags]).encode()).hexdigest()
-        self.directory = CHECKOUT / "build" / f"{self.major}-{digest[:6]}"
+        self.directory = source / "build" / f"{self.major}-{digest[:6]}"
 
     def config(self, item: str) -> str:
         return subprocess.check_output([self.pg_config, f"--{item}"], text=True).strip()
@@ -90,12 +90,7 @@ class Installation:
         self._root = scratch_directory()
         self.bindir = self._staged("bindir")
 
-        # The server may run as another user, who must be able to read all of this.
-        umask = os.umask(0o022)
-        build.make("install", f"DESTDIR={self._root}")
-        self.bindir.mkdir(parents=True)
-        os.umask(umask)
-
+        self._install_extension()
         for program in RELOCATED_PROGRAMS:
             self._copy_program(program)
         for item in ("bindir", "pkglibdir", "sharedir"):
@@ -115,6 +110,21 @@ class Installation:
         script = CHECKOUT / "scripts" / "install-server"
         pg_config = subprocess.check_output([script, str(major)], text=True)
         return Installation(Build(pg_config.strip()))
+
+    def replace_extension(self, build: Build) -> None:
+        """As a package manager would: connections that have loaded the library keep the old one."""
+        for item in ("pkglibdir", "sharedir"):
+            for file in list(self._staged(item).rglob("advisory_ingest*")):
+                file.unlink()
+        self.build = build
+        self._install_extension()
+
+    def _install_extension(self) -> None:
+        # The server may run as another user, who must be able to read all of this.
+        umask = os.umask(0o022)
+        self.build.make("install", f"DESTDIR={self._root}")
+        self.bindir.mkdir(parents=True, exist_ok=True)
+        os.umask(umask)
 
     def program(self, name: str) -> Path:
         return self.bindir / name

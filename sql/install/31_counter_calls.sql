@@ -1,73 +1,73 @@
 -- The everyday functions of counters. Where there are two forms, the one that takes text gets the
 -- request ids that a driver sends without a type, and the other gets the rest.
 
-CREATE FUNCTION sharded_incr(
+CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id text, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
     RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_incr(anycompatible, text, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr(anycompatible, text, bigint, text) IS
     'Adds the amount once for each product and request id. True if it did.';
-CREATE FUNCTION sharded_incr(
+CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
     RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_incr(anycompatible, anyelement, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr(anycompatible, anyelement, bigint, text) IS
     'Adds the amount once for each product and request id. True if it did.';
 
-CREATE FUNCTION sharded_incr_batch(
+CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
     RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, text, bigint[], text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, text, bigint[], text) IS
     'Adds the amounts of the requests that are new. One answer for each.';
-CREATE FUNCTION sharded_incr_batch(
+CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids anyarray, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
     RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS
+COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS
     'Adds the amounts of the requests that are new. One answer for each.';
 
-CREATE FUNCTION sharded_take(
+CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id text, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
     RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_take(anycompatible, text, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text) IS
     'Takes units from a bounded counter, once: taken, already_taken, released or refused.';
-CREATE FUNCTION sharded_take(
+CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
     RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_take(anycompatible, anyelement, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, text) IS
     'Takes units from a bounded counter, once: taken, already_taken, released or refused.';
 
-CREATE FUNCTION sharded_take_all(
+CREATE FUNCTION @extschema@.sharded_take_all(
     products anycompatiblearray, request_id text, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
     RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_take_all(anycompatiblearray, text, bigint[], text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, text, bigint[], text) IS
     'Takes a whole cart or nothing, once: taken, already_taken, released or refused.';
-CREATE FUNCTION sharded_take_all(
+CREATE FUNCTION @extschema@.sharded_take_all(
     products anycompatiblearray, request_id anyelement, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
     RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_take_all(anycompatiblearray, anyelement, bigint[], text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, anyelement, bigint[], text) IS
     'Takes a whole cart or nothing, once: taken, already_taken, released or refused.';
 
-CREATE FUNCTION sharded_release(
+CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id text, counter text DEFAULT 'default')
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_release(anycompatible, text, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text) IS
     'Gives back the units of a take, once, and returns how many.';
-CREATE FUNCTION sharded_release(
+CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id anyelement, counter text DEFAULT 'default')
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_release(anycompatible, anyelement, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, anyelement, text) IS
     'Gives back the units of a take, once, and returns how many.';
 
 -- Volatile, so that it sees an increment made earlier in the same statement.
-CREATE FUNCTION sharded_value(product anycompatible, counter text DEFAULT 'default')
+CREATE FUNCTION @extschema@.sharded_value(product anycompatible, counter text DEFAULT 'default')
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION sharded_value IS 'The exact total of a product.';
+COMMENT ON FUNCTION @extschema@.sharded_value(anycompatible, text) IS 'The exact total of a product.';
 
 CREATE FUNCTION advisory_ingest.drop_products(products anycompatiblearray, counter text DEFAULT 'default')
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'counter_drop_products';

@@ -128,11 +128,28 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.routed_keys IS
     'Internal: the keys that a proxy sent, once it is sure that no other shard can get their equals.';
 
+-- Others may be able to overload the everyday functions in their own schema.
+CREATE FUNCTION advisory_ingest.local_ingest(keys text[], payloads text[], stream text)
+    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME', 'ingest_batch';
+COMMENT ON FUNCTION advisory_ingest.local_ingest IS 'Internal: ingest_batch for texts.';
+CREATE FUNCTION advisory_ingest.local_incr(products text[], request_ids text[], amounts bigint[], counter text)
+    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_incr_batch';
+COMMENT ON FUNCTION advisory_ingest.local_incr IS 'Internal: sharded_incr_batch for texts.';
+CREATE FUNCTION advisory_ingest.local_value(product text, counter text)
+    RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_value';
+COMMENT ON FUNCTION advisory_ingest.local_value IS 'Internal: sharded_value for a text.';
+CREATE FUNCTION advisory_ingest.local_take(product text, request_id text, amount bigint, counter text)
+    RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_take';
+COMMENT ON FUNCTION advisory_ingest.local_take IS 'Internal: sharded_take for texts.';
+CREATE FUNCTION advisory_ingest.local_release(product text, request_id text, counter text)
+    RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_release';
+COMMENT ON FUNCTION advisory_ingest.local_release IS 'Internal: sharded_release for texts.';
+
 CREATE FUNCTION advisory_ingest.shard_ingest(
     hashes integer[], places integer[], keys text[], payloads text[], stream text)
     RETURNS TABLE (place integer, answer boolean) LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM unnest(places, @extschema@.ingest_batch(
+    RETURN QUERY SELECT * FROM unnest(places, advisory_ingest.local_ingest(
         advisory_ingest.routed_keys('stream', stream, keys, hashes), payloads, stream));
 END
 $$;
@@ -142,7 +159,7 @@ CREATE FUNCTION advisory_ingest.shard_incr(
     hashes integer[], places integer[], products text[], request_ids text[], amounts bigint[], counter text)
     RETURNS TABLE (place integer, answer boolean) LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM unnest(places, @extschema@.sharded_incr_batch(
+    RETURN QUERY SELECT * FROM unnest(places, advisory_ingest.local_incr(
         advisory_ingest.routed_keys('counter', counter, products, hashes), request_ids, amounts, counter));
 END
 $$;
@@ -155,16 +172,18 @@ COMMENT ON FUNCTION advisory_ingest.routed_product IS 'Internal: routed_keys for
 
 CREATE FUNCTION advisory_ingest.shard_value(hash integer, product text, counter text)
     RETURNS bigint LANGUAGE sql
-    RETURN sharded_value(advisory_ingest.routed_product(counter, product, hash), counter);
+    RETURN advisory_ingest.local_value(advisory_ingest.routed_product(counter, product, hash), counter);
 COMMENT ON FUNCTION advisory_ingest.shard_value IS 'Internal: sharded_value for a proxy.';
 
 CREATE FUNCTION advisory_ingest.shard_take(
     hash integer, product text, request_id text, amount bigint, counter text)
     RETURNS text LANGUAGE sql
-    RETURN sharded_take(advisory_ingest.routed_product(counter, product, hash), request_id, amount, counter);
+    RETURN advisory_ingest.local_take(
+        advisory_ingest.routed_product(counter, product, hash), request_id, amount, counter);
 COMMENT ON FUNCTION advisory_ingest.shard_take IS 'Internal: sharded_take for a proxy.';
 
 CREATE FUNCTION advisory_ingest.shard_release(hash integer, product text, request_id text, counter text)
     RETURNS bigint LANGUAGE sql
-    RETURN sharded_release(advisory_ingest.routed_product(counter, product, hash), request_id, counter);
+    RETURN advisory_ingest.local_release(
+        advisory_ingest.routed_product(counter, product, hash), request_id, counter);
 COMMENT ON FUNCTION advisory_ingest.shard_release IS 'Internal: sharded_release for a proxy.';

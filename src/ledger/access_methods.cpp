@@ -134,7 +134,8 @@ IndexAmRoutine *routine_that_finds_nothing() {
 
 } // namespace
 
-SQL_FUNCTION(ledger_pages_handler) {
+// Vacuum and pg_dump must work before the extension is updated.
+UNVERSIONED_SQL_FUNCTION(ledger_pages_handler) {
     IndexAmRoutine *routine = routine_that_finds_nothing();
     routine->ambuild = build_pages;
     routine->ambuildempty = [](Relation index) { IndexPages(index).create_meta(INIT_FORKNUM); };
@@ -142,7 +143,7 @@ SQL_FUNCTION(ledger_pages_handler) {
     PG_RETURN_POINTER(routine);
 }
 
-SQL_FUNCTION(ledger_log_handler) {
+UNVERSIONED_SQL_FUNCTION(ledger_log_handler) {
     IndexAmRoutine *routine = routine_that_finds_nothing();
     routine->ambuild = build_on_log;
     routine->aminsert = hear_of_insert;

@@ -46,11 +46,13 @@ extern "C" {
 #include <catalog/pg_am.h>
 #include <catalog/pg_class.h>
 #include <catalog/pg_collation.h>
+#include <catalog/pg_extension.h>
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_trigger.h>
 #include <catalog/pg_type.h>
 #include <commands/defrem.h>
 #include <commands/event_trigger.h>
+#include <commands/extension.h>
 #include <commands/trigger.h>
 #include <commands/vacuum.h>
 #include <common/hashfn.h>
@@ -109,11 +111,4 @@ extern "C" {
 #pragma GCC visibility pop
 
 #include "server/compat.h"
-
-// Starts the definition of a function that SQL can call.
-#define SQL_FUNCTION(name)                                                                         \
-    extern "C" {                                                                                   \
-    PGDLLEXPORT Datum name(PG_FUNCTION_ARGS);                                                      \
-    PG_FUNCTION_INFO_V1(name);                                                                     \
-    }                                                                                              \
-    extern "C" Datum name([[maybe_unused]] PG_FUNCTION_ARGS)
+#include "server/version.h"

@@ -1,0 +1,269 @@
+"""A database of the last release opens in this version, by an update and by a restore."""
+
+import fcntl
+import subprocess
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from pgcluster import CHECKOUT, Build, Installation
+from requirements import skip_unless
+from shop import Shop
+
+RELEASE = "18618f8"
+UPDATE = "ALTER EXTENSION advisory_ingest UPDATE"
+
+# The first test compiles the release.
+pytestmark = pytest.mark.timeout(900)
+
+# What users have beside the shop. `DEFINITIONS` must come through unchanged, as must `ANSWERS`.
+EXTRAS = """
+CREATE TABLE twins (name text);
+INSERT INTO twins VALUES ('twin'), ('twin'), ('single');
+CREATE INDEX twins_name ON twins (name);
+SELECT advisory_ingest.guard_unique('twins_name', 'skip');
+
+SELECT advisory_ingest.create_stream('requests', on_mismatch => 'error', remember => '1 year');
+SELECT claim_once('paid', 'requests', 'POST /pay 10'), claim_once('gone', 'requests');
+SELECT advisory_ingest.forget(ARRAY['gone'], 'requests');
+SELECT ingest_once('digested', '{"b": [1.50, -1e40, null, true], "a": "é"}');
+
+SELECT advisory_ingest.create_counter('quota', bounded => true, initial => 1000);
+SELECT sharded_take(p, 'first', 900, 'quota') FROM unnest('{kept,dropped}'::text[]) p;
+SELECT advisory_ingest.drop_products('{dropped}', 'quota');
+
+GRANT SELECT ON advisory_ingest.events, advisory_ingest.streams TO stranger;
+REVOKE SELECT ON advisory_ingest.lock_waits FROM PUBLIC;
+
+CREATE SCHEMA reports;
+CREATE VIEW reports.streams AS TABLE advisory_ingest.streams;
+CREATE VIEW reports.counters AS TABLE advisory_ingest.counters;
+CREATE VIEW reports.guards AS TABLE advisory_ingest.guards;
+CREATE VIEW reports.waits AS TABLE advisory_ingest.lock_waits;
+CREATE VIEW reports.totals AS SELECT * FROM advisory_ingest.default_totals UNION ALL TABLE advisory_ingest.quota_totals;
+CREATE VIEW reports.twins AS SELECT * FROM advisory_ingest.find_duplicates('twins_name');
+CREATE VIEW reports.calls AS
+    SELECT sharded_value('kept', 'quota') AS value, claim_once('paid', 'requests') AS claimed,
+           ingest_once('event 1', '1') AS ingested, sharded_incr(1, 'event 1') AS added,
+           sharded_take('kept', 'first', 900, 'quota') AS taken,
+           sharded_release(0, 'returned', 'stock') AS released;
+"""
+
+DEFINITIONS = [
+    "SELECT viewname, definition FROM pg_views WHERE schemaname = 'reports' ORDER BY 1",
+    """SELECT has_table_privilege('stranger', 'advisory_ingest.events', 'SELECT'),
+              has_table_privilege('stranger', 'advisory_ingest.lock_waits', 'SELECT')""",
+]
+
+ANSWERS = [
+    "SELECT name, target::text, key, remember, owner FROM reports.streams ORDER BY 1",
+    "SELECT name, shards, initial FROM reports.counters ORDER BY 1",
+    "SELECT name, on_duplicate, state FROM reports.guards ORDER BY 1",
+    "SELECT * FROM reports.totals ORDER BY 1",
+    "TABLE reports.twins",
+    "TABLE reports.calls",
+    "INSERT INTO twins VALUES ('twin'), ('single'), ('new') RETURNING name",
+    "SELECT claim_batch('{paid,gone,unseen}', 'requests')",
+    "SELECT claim_once('paid', 'requests', 'POST /pay 10')",
+    "SELECT claim_once('paid', 'requests', 'POST /pay 99')",
+    """SELECT ingest_once('digested', '{"a": "é", "b": [1.5, -1e40, null, true]}')""",
+    "SELECT ingest_once('digested', '{}')",
+    "SELECT sharded_release('kept', 'first', 'quota'), sharded_value('kept', 'quota')",
+]
+
+# Every member with its definition, rights and comment, and what it depends on.
+OBJECTS = """
+WITH member AS (
+    SELECT classid, objid FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
+    WHERE d.deptype = 'e' AND e.extname ~ '^advisory_ingest')
+SELECT pg_describe_object(classid, objid, 0), obj_description(objid, classid::regclass::name),
+       (SELECT pg_get_functiondef(oid) || coalesce(proacl::text, '') FROM pg_proc WHERE oid = objid),
+       (SELECT (relkind, relpersistence, relacl, reloptions, relreplident, relrowsecurity, pg_get_viewdef(oid),
+                ARRAY(SELECT (attname, format_type(atttypid, atttypmod), attnotnull, attacl)::text
+                      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+                ARRAY(SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid ORDER BY 1),
+                ARRAY(SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = c.oid ORDER BY 1),
+                ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
+                ARRAY(SELECT pg_get_triggerdef(oid) || tgenabled::text FROM pg_trigger WHERE tgrelid = c.oid ORDER BY 1))::text
+        FROM pg_class c WHERE oid = objid),
+       (SELECT (evtevent, evtfoid::regproc, evtenabled, evttags)::text FROM pg_event_trigger WHERE oid = objid),
+       ARRAY(SELECT initprivs::text FROM pg_init_privs WHERE objoid = objid ORDER BY 1),
+       ARRAY(SELECT pg_describe_object(refclassid, refobjid, refobjsubid) FROM pg_depend d
+             WHERE (d.classid, d.objid) = (m.classid, m.objid) ORDER BY 1)
+FROM member m
+UNION ALL
+SELECT extname, extversion, ARRAY(SELECT unnest(extconfig)::regclass::text ORDER BY 1)::text, NULL, NULL, NULL, NULL
+FROM pg_extension WHERE extname ~ '^advisory_ingest'
+ORDER BY 1"""
+
+
+def release_build(pg_config=None):
+    source = CHECKOUT / "build" / RELEASE
+    source.mkdir(parents=True, exist_ok=True)
+    if not (CHECKOUT / ".git").exists():
+        pytest.skip("needs the repository's history")
+    with open(source / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (source / "Makefile").exists():
+            archive = subprocess.run(["git", "archive", RELEASE], cwd=CHECKOUT, capture_output=True)
+            skip_unless(archive.returncode == 0, f"commit {RELEASE}")
+            subprocess.run(["tar", "--extract"], input=archive.stdout, cwd=source, check=True)
+    return Build(pg_config, source)
+
+
+@pytest.fixture
+def old(new_cluster):
+    """A cluster that has only the release."""
+    return new_cluster(installation=Installation(release_build()))
+
+
+def install_this_version(cluster):
+    cluster.installation.replace_extension(Build(cluster.installation.build.pg_config))
+
+
+def outcome(conn, query):
+    try:
+        with conn.transaction(force_rollback=True):
+            return conn.rows(query)
+    except psycopg.Error as error:
+        assert error.sqlstate == "ID001", error
+        return error.sqlstate
+
+
+def answers_of(db):
+    with db.connect() as conn:
+        return {query: outcome(conn, query) for query in DEFINITIONS + ANSWERS}
+
+
+def store_everything(cluster):
+    """Returns the database, and a check of any copy of it."""
+    db = cluster.create_database()
+    shop = Shop.open(db, altered=True)
+    db.execute(EXTRAS)
+    answers = answers_of(db)
+
+    def check(copy):
+        assert answers_of(copy) == answers
+        copy.execute(
+            """DROP SCHEMA reports CASCADE; DROP TABLE twins;
+               DELETE FROM advisory_ingest.events WHERE key = 'digested';
+               SELECT advisory_ingest.drop_stream('requests'), advisory_ingest.drop_counter('quota')"""
+        )
+        shop.replay(copy)
+
+    return db, check
+
+
+def test_an_update_keeps_every_answer(old):
+    db, check = store_everything(old)
+    install_this_version(old)
+    db.execute(UPDATE)
+    assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [("ready",)]
+
+    copy = old.create_database("copy", extension=False)
+    copy.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=db.run("pg_dump"))
+    check(db)
+    check(copy)
+
+
+@pytest.mark.parametrize("jobs", [1, 4])
+def test_a_restore_keeps_every_answer(old, tmp_path, jobs):
+    db, check = store_everything(old)
+    db.run("pg_dump", "--format=custom", "--file", tmp_path / "dump")
+    install_this_version(old)
+    copy = old.create_database("copy", extension=False)
+    copy.run("pg_restore", "--exit-on-error", f"--jobs={jobs}", "-d", "copy", tmp_path / "dump")
+    check(copy)
+
+
+@pytest.mark.parametrize("schema", ["public", "advisory_ingest", '"My tools"'])
+def test_an_update_gives_the_objects_of_a_fresh_install(old, schema):
+    install = f"CREATE SCHEMA IF NOT EXISTS {schema}; CREATE EXTENSION advisory_ingest SCHEMA {schema}"
+    updated, fresh = (old.create_database(name, extension=False) for name in ("updated", "fresh"))
+    updated.execute(install)
+    install_this_version(old)
+    updated.execute(UPDATE)
+    fresh.execute(install)
+    assert updated.rows(OBJECTS) == fresh.rows(OBJECTS)
+
+
+def test_an_update_gives_the_objects_of_a_fresh_proxy(new_cluster):
+    system = Build("/usr/bin/pg_config")
+    skip_unless(Path(system.config("sharedir"), "extension/plproxy.control").exists(), "PL/Proxy")
+    old = new_cluster(installation=Installation(release_build(system.pg_config)))
+    install = "CREATE EXTENSION advisory_ingest_proxy CASCADE"
+    updated, fresh = (old.create_database(name, extension=False) for name in ("updated", "fresh"))
+    updated.execute(f"{install}; CREATE VIEW report AS SELECT sharded_take(1, 2), ingest_once(3)")
+    install_this_version(old)
+    updated.execute("ALTER EXTENSION advisory_ingest_proxy UPDATE")
+    fresh.execute(install)
+    assert updated.rows(OBJECTS) == fresh.rows(OBJECTS)
+
+
+def test_an_update_lets_go_of_functions_that_stood_in_for_built_in_ones(old):
+    db = old.create_database(extension=False)
+    db.execute(
+        """CREATE FUNCTION format(text, text) RETURNS text LANGUAGE sql RETURN pg_catalog.format($1, $2);
+           CREATE FUNCTION sharded_release(text, text, text) RETURNS bigint LANGUAGE sql RETURN 0;
+           CREATE EXTENSION advisory_ingest"""
+    )
+    drop = "DROP FUNCTION public.format(text, text), sharded_release(text, text, text)"
+    with pytest.raises(psycopg.errors.DependentObjectsStillExist):
+        db.execute(drop)
+    db.execute(
+        """CREATE OR REPLACE FUNCTION format(text, text) RETURNS text LANGUAGE plpgsql
+           AS $$BEGIN RAISE 'called'; END$$"""
+    )
+    install_this_version(old)
+    db.execute(UPDATE)
+    db.execute(drop)
+
+
+def test_before_the_update_every_function_names_the_command(old):
+    db, check = store_everything(old)
+    install_this_version(old)
+    conn = db.connect()
+    functions = conn.rows(
+        """SELECT prokind, pronamespace::regnamespace || '.' || proname, proargtypes::regtype[]::text[]
+           FROM pg_proc WHERE probin ~ 'advisory_ingest'
+           AND prorettype <> ALL ('{trigger,event_trigger,index_am_handler}'::regtype[])"""
+    )
+    samples = {"text": "'a'::text", "regclass": "'twins'", "regtype": "'text'", "tid": "'(0,1)'"}
+    samples |= {"oid": "1", "text[]": "'{a}'", "anyelement": "1", "anycompatible": "1"}
+    samples |= {"anyarray": "ARRAY[1]", "anycompatiblearray": "ARRAY[1]"}
+    calls = ["INSERT INTO twins VALUES ('twin')"]
+    for kind, name, types in functions:
+        arguments = ", ".join(samples.get(type, f"NULL::{type}") for type in types)
+        calls.append(f"{'CALL' if kind == 'p' else 'SELECT'} {name}({arguments})")
+    assert len(calls) > 40
+    for call in calls:
+        with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match=UPDATE):
+            conn.execute(call)
+
+    # pg_upgrade looks up every symbol so.
+    conn.execute("SELECT fmgr_c_validator(oid) FROM pg_proc WHERE probin ~ 'advisory_ingest'")
+    conn.execute("VACUUM")
+    assert "COPY advisory_ingest.stream_hooks_log" in db.run("pg_dump")
+
+    with conn.transaction(force_rollback=True):
+        conn.execute(UPDATE)
+        assert conn.value("SELECT claim_once('after the update')")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match=UPDATE):
+        conn.execute("SELECT claim_once('after the rollback')")
+    conn.execute(UPDATE)
+    check(db)
+
+
+def test_a_connection_with_the_old_library_stays_right_or_is_refused(old):
+    db = old.create_database()
+    lingering = db.connect()
+    assert lingering.value("SELECT claim_once('before')")
+    install_this_version(old)
+    assert lingering.value("SELECT claim_once('between')")
+    db.execute(UPDATE)
+    assert db.value("SELECT claim_batch('{before,between,after}')") == [False, False, True]
+    try:
+        assert not lingering.value("SELECT claim_once('after')")
+    except psycopg.errors.UndefinedFunction:
+        pass
