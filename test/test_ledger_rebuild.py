@@ -153,3 +153,34 @@ def test_a_copy_of_the_database_has_its_own_keys(db, filled):
     db.cluster.database().execute(f"CREATE DATABASE copy TEMPLATE {db.name}")
     for database in (db, db.cluster.database("copy")):
         assert claim_range(database.connect(), 1, 5001) == 1
+
+
+@pytest.mark.parametrize("restarts_first", [True, False])
+def test_pg_resetwal_after_a_crash_leaves_no_stale_index(new_cluster, restarts_first):
+    cluster = new_cluster()
+    db = cluster.create_database()
+    create(db)
+    assert claim_range(db, 1, 1000) == 1000
+    if restarts_first:
+        cluster.restart()
+        assert state(db) == "ready"
+    assert claim_range(db, 1001, 2000) == 1000
+    # Writes the log's pages, and not those of the unlogged index.
+    db.execute("CHECKPOINT")
+    cluster.crash()
+    (cluster.data / "postmaster.pid").unlink()
+    cluster.run_as_server("pg_resetwal", "--force", "-D", cluster.data)
+    cluster.start()
+
+    assert state(db) == "rebuilds on first use"
+    assert claim_range(db, 1, 2001) == 1
+    assert db.value("SELECT claim_once('in a stream that was never used')")
+    cluster.restart()
+    assert state(db) == "ready"
+
+
+def test_resetting_the_statistics_leaves_the_index_ready(conn):
+    create(conn)
+    claim_range(conn, 1, 10)
+    conn.execute("SELECT pg_stat_reset_shared('archiver')")
+    assert state(conn) == "ready"

@@ -4,8 +4,33 @@
 
 namespace advisory_ingest {
 
+namespace {
+
+// Only a clean shutdown saves the statistics, so any other start resets them. A reset by hand looks
+// the same, and costs a needless rebuild after the next restart.
+TimestampTz last_unclean_start() {
+    return pgstat_fetch_stat_archiver()->stat_reset_timestamp;
+}
+
+} // namespace
+
+// Recovery empties unlogged relations, but pg_resetwal skips recovery and leaves whichever pages
+// had reached the disk. So the first reader after each start checks that the shutdown was clean.
 MetaPage IndexPages::read_meta() const {
     const auto meta = lock<MetaPage>(meta_block, share);
+    if (meta->server_start != PgStartTime) {
+        meta.lock(BUFFER_LOCK_UNLOCK);
+        const TimestampTz unclean_start = last_unclean_start();
+        meta.lock(exclusive);
+        if (meta->server_start != PgStartTime) {
+            if (meta->last_unclean_start != 0 && meta->last_unclean_start != unclean_start)
+                meta->state = IndexState::empty;
+            meta->server_start = PgStartTime;
+            meta->last_unclean_start = unclean_start;
+            meta.mark_dirty();
+            FlushOneBuffer(meta.buffer);
+        }
+    }
     const MetaPage copy = *meta;
     meta.unlock_and_release();
     return copy;
@@ -19,6 +44,8 @@ void IndexPages::create_meta(ForkNumber fork) const {
     if (fork == INIT_FORKNUM)
         log_newpage_buffer(meta.buffer, true);
     END_CRIT_SECTION();
+    // Or pg_resetwal would leave a page of zeros.
+    FlushOneBuffer(meta.buffer);
     meta.unlock_and_release();
 }
 

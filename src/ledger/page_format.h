@@ -48,6 +48,9 @@ struct MetaPage {
     // Only for the guards' key map: see guard/map_records.h.
     BlockNumber newest_record;
     uint64 records_epoch;
+    // Of the server that last used the index: see IndexPages::read_meta().
+    TimestampTz server_start;
+    TimestampTz last_unclean_start; // 0 until the first use
 
     // Whether there are groups, complete or not, whose entries come from that source.
     bool is_started_from(const IndexSource &wanted) const {
