@@ -94,7 +94,7 @@ bool KeyMap::catch_up(Relation map) {
     const IndexPages pages(map);
     const MetaPage meta = pages.read_meta();
     if (meta.kind == meta_.kind && meta.seed == meta_.seed &&
-        meta.records_epoch == meta_.records_epoch) {
+        meta.custom_epoch == meta_.custom_epoch) {
         meta_ = meta;
         return false;
     }

@@ -25,7 +25,7 @@
 #include "guard/definition.h"
 #include "guard/leaf.h"
 #include "guard/map_records.h"
-#include "ledger/hash_index.h"
+#include "hash_index/hash_index.h"
 #include "server/cache.h"
 
 namespace advisory_ingest::guard {

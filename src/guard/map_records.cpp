@@ -21,7 +21,7 @@ bool MapRecord::outdates(const Entry &entry) const {
 }
 
 struct MapRecords::RecordPage {
-    static constexpr PageKind expected_kind = PageKind::map_record;
+    static constexpr PageKind expected_kind = PageKind::custom;
 
     PageKind kind;
     BlockNumber next; // an older record, or 0
@@ -42,7 +42,7 @@ void MapRecords::change(BlockNumber block, Change change) const {
 
 // The epoch comes first, since that can fail. Whoever sees it waits for the record's lock.
 void MapRecords::restart(RecordPage &page, Identity identity) const {
-    pages_.change_meta([](MetaPage &meta) { meta.records_epoch++; });
+    pages_.change_meta([](MetaPage &meta) { meta.custom_epoch++; });
     page.record.identity = identity;
     page.record.generation++;
     page.record.is_complete = false;
@@ -51,7 +51,7 @@ void MapRecords::restart(RecordPage &page, Identity identity) const {
 }
 
 void MapRecords::list(const MetaPage &meta, Vector<MapRecord> &records) const {
-    for (BlockNumber block = meta.newest_record; block != 0;) {
+    for (BlockNumber block = meta.newest_custom_page; block != 0;) {
         CHECK_FOR_INTERRUPTS();
         const auto page = pages_.lock<RecordPage>(block, share);
         const MapRecord record = page->record;
@@ -76,8 +76,8 @@ void MapRecords::assign(BlockNumber block, Oid trigger) const {
     page.lock(exclusive);
     page->record = {page.block(), trigger};
     pages_.change_meta([&](MetaPage &meta) {
-        page->next = std::exchange(meta.newest_record, page.block());
-        meta.records_epoch++;
+        page->next = std::exchange(meta.newest_custom_page, page.block());
+        meta.custom_epoch++;
     });
     page.mark_dirty();
     page.unlock_and_release();
@@ -108,7 +108,7 @@ void MapRecords::advance(const Progress &progress) const {
                    progress.last_read, IndexTupleSize(progress.last_read));
             return;
         }
-        pages_.change_meta([](MetaPage &meta) { meta.records_epoch++; });
+        pages_.change_meta([](MetaPage &meta) { meta.custom_epoch++; });
         page.record.is_complete = true;
     });
 }

@@ -1,7 +1,7 @@
 // What the key map knows of each partition: a list of pages among those of its hash index.
 #pragma once
 
-#include "ledger/index_pages.h"
+#include "hash_index/index_pages.h"
 
 namespace advisory_ingest::guard {
 

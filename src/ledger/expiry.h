@@ -1,7 +1,7 @@
 // Deleting the log rows that are past their ledger's memory.
 #pragma once
 
-#include "ledger/hash_index.h"
+#include "hash_index/hash_index.h"
 #include "ledger/key_log.h"
 
 namespace advisory_ingest {

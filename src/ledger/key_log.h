@@ -8,9 +8,12 @@
 
 #include "engine/conversion.h"
 #include "engine/keys.h"
-#include "ledger/entry.h"
+#include "hash_index/entry.h"
 
 namespace advisory_ingest {
+
+// An entry has one byte for a key's position in its row.
+inline constexpr size_t max_keys_per_row = 256;
 
 // Raises unless the table has the columns of a key log.
 KeyShape shape_of_log(Relation log);

@@ -1,7 +1,7 @@
 // Finding the latest log row of each of some keys.
 #pragma once
 
-#include "ledger/hash_index.h"
+#include "hash_index/hash_index.h"
 #include "ledger/key_log.h"
 
 namespace advisory_ingest {

@@ -1,7 +1,7 @@
 // Filling the ledger's index from the key log, and checking it against the log.
 #pragma once
 
-#include "ledger/hash_index.h"
+#include "hash_index/hash_index.h"
 #include "ledger/key_log.h"
 #include "ledger/storage.h"
 

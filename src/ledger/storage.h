@@ -9,7 +9,7 @@
 #include "engine/claim.h"
 #include "engine/conversion.h"
 #include "engine/keys.h"
-#include "ledger/page_format.h"
+#include "hash_index/page_format.h"
 #include "server/cache.h"
 
 namespace advisory_ingest {

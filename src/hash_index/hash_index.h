@@ -1,10 +1,10 @@
-// The ledger's index: from a hash to the places in the key log that may hold its key.
+// An unlogged index from a hash to the places that may hold its key.
 //
-// A hit must be confirmed in the log, so a stale or repeated entry does no harm. Only a missing
+// A hit must be confirmed at that place, so a stale or repeated entry does no harm. Only a missing
 // entry could admit a duplicate.
 #pragma once
 
-#include "ledger/group.h"
+#include "hash_index/group.h"
 
 namespace advisory_ingest {
 
@@ -16,7 +16,7 @@ bool starts_run(std::span<const Item> items, size_t i) {
 
 class HashIndex {
 public:
-    // Reads the metapage. The caller holds a lock on the log and on the index.
+    // Reads the metapage. The caller holds a lock on the index.
     explicit HashIndex(Relation index) : pages_(index), meta_(pages_.read_meta()) {}
     // With a copy of the metapage from any time since the index was last started over.
     HashIndex(Relation index, const MetaPage &meta) : pages_(index), meta_(meta) {}

@@ -1,4 +1,4 @@
-// The pages of the ledger's index. They write no WAL and can always be rebuilt from the key log, so
+// The pages of a hash index. They write no WAL and can always be rebuilt from their source, so
 // this format may change freely, with page_format_version.
 //
 // The range of hashes is cut into groups. A group is one head page and up to 16 leaves. The leaves
@@ -13,7 +13,7 @@
 #pragma once
 
 #include "engine/bloom_filter.h"
-#include "ledger/entry.h"
+#include "hash_index/entry.h"
 
 namespace advisory_ingest {
 
@@ -22,7 +22,7 @@ inline constexpr BlockNumber meta_block = 0;
 inline constexpr BlockNumber root_block = 1;
 inline constexpr size_t page_space = BLCKSZ - MAXALIGN(SizeOfPageHeaderData);
 
-enum class PageKind : uint32 { meta = 0xAD1D0001, head, leaf, map_record };
+enum class PageKind : uint32 { meta = 0xAD1D0001, head, leaf, custom };
 
 // What the entries were made from. They mean nothing under another source.
 struct IndexSource {
@@ -45,9 +45,9 @@ struct MetaPage {
     BlockNumber blocks_in_use;  // any beyond are left from before the last rebuild
     BlockNumber rebuilt_blocks; // of the log, while rebuilding
     BlockNumber sweep_block;    // of the log: where the search for expired rows goes on
-    // Only for the guards' key map: see guard/map_records.h.
-    BlockNumber newest_record;
-    uint64 records_epoch;
+    // The index's user may keep a list of pages of its own, and count the changes to them.
+    BlockNumber newest_custom_page;
+    uint64 custom_epoch;
     // Of the server that last used the index: see IndexPages::read_meta().
     TimestampTz server_start;
     TimestampTz last_unclean_start; // 0 until the first use

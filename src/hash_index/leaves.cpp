@@ -1,4 +1,4 @@
-#include "ledger/leaves.h"
+#include "hash_index/leaves.h"
 
 namespace advisory_ingest {
 

@@ -1,4 +1,4 @@
-#include "ledger/group.h"
+#include "hash_index/group.h"
 
 namespace advisory_ingest {
 

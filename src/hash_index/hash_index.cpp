@@ -1,4 +1,4 @@
-#include "ledger/hash_index.h"
+#include "hash_index/hash_index.h"
 
 namespace advisory_ingest {
 
@@ -71,7 +71,7 @@ void HashIndex::start_over(const IndexSource &source) {
         meta.source = source;
         meta.seed = seed;
         meta.rebuilt_blocks = 0;
-        meta.newest_record = 0;
+        meta.newest_custom_page = 0;
     });
     reread_meta();
 }

@@ -1,19 +1,18 @@
-// What the ledger's index holds for each key: some bits of its hash, and its place in the key log.
+// What a hash index holds for each key: some bits of its hash, and a payload of a tuple id and one
+// byte, which the index stores and compares but never follows.
 #pragma once
 
 #include "engine/hash_sort.h"
 
 namespace advisory_ingest {
 
-// Enough that a miss rarely has to read the log, up to billions of keys.
+// Enough that a miss rarely finds an entry, up to billions of keys.
 inline constexpr int hash_bits = 40;
 using Hash = uint64; // below 1 << hash_bits
 
 inline Hash shorten_hash(uint64 full) {
     return full >> (64 - hash_bits);
 }
-
-inline constexpr size_t max_keys_per_row = 256;
 
 #pragma pack(push, 4)
 class Entry {

@@ -1,11 +1,11 @@
-// The entries of one group of the ledger's index.
+// The entries of one group of a hash index.
 //
 // The head's buffer lock protects the whole group, so vacuum and plain inserts, which hold no
 // advisory lock, are safe beside claims. Every change first pins or allocates all the pages that it
 // needs and only then writes, with nothing left that can fail: an error loses no entry.
 #pragma once
 
-#include "ledger/leaves.h"
+#include "hash_index/leaves.h"
 
 namespace advisory_ingest {
 

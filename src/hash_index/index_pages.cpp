@@ -1,4 +1,4 @@
-#include "ledger/index_pages.h"
+#include "hash_index/index_pages.h"
 
 #include "server/statement.h"
 

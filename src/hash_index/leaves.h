@@ -1,7 +1,7 @@
 // The leaves of one group, pinned, as the one sorted array that they hold.
 #pragma once
 
-#include "ledger/index_pages.h"
+#include "hash_index/index_pages.h"
 
 namespace advisory_ingest {
 

@@ -1,7 +1,7 @@
-// Reading, locking and allocating the pages of the ledger's index.
+// Reading, locking and allocating the pages of a hash index.
 #pragma once
 
-#include "ledger/page_format.h"
+#include "hash_index/page_format.h"
 
 namespace advisory_ingest {
 
@@ -70,7 +70,7 @@ public:
         meta.unlock_and_release();
     }
 
-    // The next user will rebuild the index. Needs a lock on the log that keeps all others out.
+    // The next user will rebuild the index. Needs a lock that keeps all others out.
     void mark_empty() const {
         change_meta([](MetaPage &meta) { meta.state = IndexState::empty; });
     }
