@@ -107,7 +107,7 @@ def test_a_table_far_beyond_the_memory_limit_is_read_once(conn, key):
         CREATE INDEX i ON t (k)""")
     expected = conn.rows("SELECT k::text, count(*) FROM t GROUP BY k HAVING count(*) > 1 ORDER BY t.k")
     rows = conn.value("SELECT count(*) FROM t")
-    conn.execute(LITTLE_MEMORY)
+    conn.execute(f"{LITTLE_MEMORY}; SET max_parallel_workers_per_gather = 0")
     read = "SELECT seq_tup_read, idx_scan FROM pg_stat_xact_user_tables WHERE relname = 't'"
     with conn.transaction():
         ((rows_read, index_scans),) = conn.rows(read)
@@ -158,9 +158,9 @@ def test_it_finds_what_a_damaged_unique_index_has_let_in(db, conn):
     assert db.rows("SELECT * FROM advisory_ingest.find_duplicates('t_stored_key')") == []
 
 
-def test_it_leaves_out_the_children_of_plain_inheritance(conn):
+def test_it_sees_the_children_of_plain_inheritance(conn):
     conn.execute(f"{TWINS}; CREATE TABLE child () INHERITS (t); INSERT INTO child VALUES (1), (2)")
-    assert conn.rows(FIND) == [("1", 2)]
+    assert conn.rows(FIND) == [("1", 3), ("2", 2)]
 
 
 @pytest.mark.parametrize(
@@ -235,8 +235,8 @@ def test_the_index_can_go_while_it_waits(db, conn, drop):
         answer.result()
 
 
-@pytest.mark.parametrize("columns", ["a text", "a int, b int"])
+@pytest.mark.parametrize("columns", ["k text", "k int, other int"])
 def test_the_typed_list_refuses_other_types(conn, columns):
     conn.execute(TWINS)
     with pytest.raises(errors.DatatypeMismatch):
-        conn.rows(f"SELECT * FROM advisory_ingest.duplicated_keys('i') AS ({columns})")
+        conn.rows(f"SELECT * FROM advisory_ingest.duplicated_keys('i') AS (key text, copies int8, {columns})")

@@ -1,4 +1,4 @@
-"""The key map spares a guard its probes, and must never hide a key from it."""
+"""The partition map spares a guard its probes, and must never hide a key from it."""
 
 import itertools
 import random
@@ -57,7 +57,7 @@ def test_a_new_key_touches_no_other_partition_and_a_known_one_its_own(conn):
         assert insert(conn, -2) == 1
         assert conn.column(locked) == ["t0"]
         assert insert(conn, 30) == 0
-        assert conn.column(locked) == ["t0", "t2"]
+        assert conn.column(locked) == ["t0"]
 
 
 KEYS = {

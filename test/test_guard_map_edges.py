@@ -1,4 +1,4 @@
-"""Changes to code and catalogs that could leave a key out of the key map."""
+"""Changes to code and catalogs that could leave a key out of the partition map."""
 
 from pgcluster import in_thread, wait_until_blocked
 from test_guard_map import FILL, GUARD, create, insert, probes_for

@@ -237,3 +237,17 @@ def test_a_released_savepoint_frees_no_lock(db, conn, lock):
     wait_until_blocked(conn, waiter)
     holder.execute("ROLLBACK TO outermost")
     waiting.result()
+
+
+@pytest.mark.parametrize("function", ["lock_keys", "try_lock_keys"])
+@pytest.mark.parametrize(
+    "key", ["'Ann'::citext", "'Ann'::nick", "ROW('Ann'::citext)", "'Ann' COLLATE blind"]
+)
+def test_keys_with_an_equality_of_their_own_are_refused(conn, icu, function, key):
+    conn.execute(
+        """CREATE EXTENSION citext; CREATE DOMAIN nick AS citext;
+           CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"""
+    )
+    with pytest.raises(errors.DatatypeMismatch):
+        conn.execute(f"SELECT {function}(ARRAY[{key}])")
+    conn.execute(f"""SELECT {function}(ARRAY[lower(({key})::text) COLLATE "C"])""")

@@ -10,7 +10,8 @@ VALUES ('ledger_bucket', 24001::smallint),
        ('user_namespace', 24007::smallint),
        ('permit', 24008::smallint),
        ('label', 24009::smallint),
-       ('key_map', 24010::smallint);
+       ('key_map', 24010::smallint),
+       ('guard_partitions', 24020::smallint);
 COMMENT ON VIEW advisory_ingest.lock_kinds IS
     'the kinds of advisory lock that the extension takes, by their objsubid in pg_locks';
 GRANT SELECT ON advisory_ingest.lock_kinds TO PUBLIC;

@@ -1,5 +1,5 @@
 
--- Guards: see src/guard/definition.h and src/guard/row_triggers.h.
+-- Guards: see src/catalog/guard_definition.h and src/guard/row_triggers.h.
 
 CREATE FUNCTION advisory_ingest.guard_claim() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_claim';
@@ -45,36 +45,6 @@ AS 'MODULE_PATHNAME', 'advisory_ingest_map_guard';
 COMMENT ON FUNCTION advisory_ingest.map_guard IS
     'maps a guard''s keys to their partitions now, and returns how many partitions cannot be mapped';
 
-CREATE FUNCTION @extschema@.get_or_create_id(target regclass, key anycompatible) RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create_id';
-COMMENT ON FUNCTION @extschema@.get_or_create_id(regclass, anycompatible) IS
-    'the id of the row with that key, which is inserted if it is absent';
-
-CREATE FUNCTION @extschema@.get_or_create(template anyelement, rows jsonb, index regclass DEFAULT NULL)
-RETURNS TABLE (created boolean, stored anyelement)
-LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
-COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, jsonb, regclass) IS
-    'for each JSON object, the row with its key, which is inserted if it is absent';
-
-CREATE FUNCTION @extschema@.get_or_create(template anyelement, rows json, index regclass DEFAULT NULL)
-RETURNS TABLE (created boolean, stored anyelement)
-LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
-COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, json, regclass) IS
-    'get_or_create for drivers that send json';
-
-CREATE FUNCTION @extschema@.get_or_create(template anyelement, rows text, index regclass DEFAULT NULL)
-RETURNS TABLE (created boolean, stored anyelement)
-LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
-COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, text, regclass) IS
-    'get_or_create for drivers that send text';
-
-CREATE FUNCTION @extschema@.get_or_create(
-    template anyelement, rows anycompatiblearray, index regclass DEFAULT NULL)
-RETURNS TABLE (created boolean, stored anyelement)
-LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
-COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, anycompatiblearray, regclass) IS
-    'get_or_create for drivers that send an array of objects';
-
 -- Starts from pg_depend, which has an index on the function where pg_trigger has none.
 CREATE VIEW advisory_ingest.guard_definitions AS
 SELECT t.tgrelid::regclass AS target, t.tgname AS trigger_name, t.oid AS trigger_oid,
@@ -99,7 +69,7 @@ GRANT SELECT ON advisory_ingest.guard_definitions TO PUBLIC;
 CREATE FUNCTION advisory_ingest.guard_ddl() RETURNS event_trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_ddl';
 COMMENT ON FUNCTION advisory_ingest.guard_ddl IS
-    'internal: follows a guarded index''s rename, refuses its drop, and checks new partitions';
+    'internal: follows, checks or refuses the DDL that touches a guard';
 
 -- A definer's function, because whoever drops something need have no rights in this schema.
 CREATE FUNCTION advisory_ingest.guard_drops() RETURNS event_trigger
@@ -130,10 +100,11 @@ COMMENT ON FUNCTION advisory_ingest.guard_drops IS
 REVOKE ALL ON FUNCTION advisory_ingest.guard_drops FROM PUBLIC;
 
 CREATE EVENT TRIGGER advisory_ingest_guard_start ON ddl_command_start
-    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'DROP INDEX')
+    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER TYPE', 'DROP INDEX')
     EXECUTE FUNCTION advisory_ingest.guard_ddl();
 CREATE EVENT TRIGGER advisory_ingest_guard_end ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'CREATE FOREIGN TABLE')
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE',
+                 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
     EXECUTE FUNCTION advisory_ingest.guard_ddl();
 CREATE EVENT TRIGGER advisory_ingest_guard_drop ON sql_drop
     EXECUTE FUNCTION advisory_ingest.guard_drops();

@@ -1,73 +1,47 @@
 
--- Finding a table's old duplicates: see src/guard/duplicated_keys.h.
+-- Finding a table's old duplicates: see src/duplicates/duplicates.h.
 
--- An index that a change of collation has damaged would hide the very rows that are sought.
 CREATE FUNCTION advisory_ingest.find_duplicates(index regclass)
 RETURNS TABLE (key text, copies bigint)
-LANGUAGE c STABLE SET search_path = pg_catalog, pg_temp SET row_security = off
+LANGUAGE c STABLE SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'advisory_ingest_find_duplicates';
 COMMENT ON FUNCTION advisory_ingest.find_duplicates IS
     'the keys of an index that more than one row holds, read from the table';
 
 CREATE FUNCTION advisory_ingest.duplicated_keys(index regclass) RETURNS SETOF record
-LANGUAGE c STABLE SET search_path = pg_catalog, pg_temp SET row_security = off
+LANGUAGE c STABLE SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'advisory_ingest_duplicated_keys';
 COMMENT ON FUNCTION advisory_ingest.duplicated_keys IS
-    'internal: the keys that find_duplicates finds, in their own types';
+    'internal: the result of find_duplicates, followed by the key''s columns in their own types';
 
--- Pieces of SQL about an index's key. In a list of keys, the columns are "key 1", "key 2" and so on.
-CREATE FUNCTION advisory_ingest.key_sql(
-    index regclass,
-    OUT target regclass,
-    OUT source text,     -- the table, for FROM
-    OUT columns text,    -- the column definitions of a list of keys
-    -- An expression over a listed key. Its value is a condition on the table's rows: that they have
-    -- the key in "listed". An index can serve it, as keys with other nulls get other conditions.
-    OUT has_key text,
-    OUT key_as_text text)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-DECLARE
-    predicate text;
-BEGIN
-    IF index IS NULL THEN
-        RAISE null_value_not_allowed USING MESSAGE = 'argument "index" must not be null';
-    END IF;
-    SELECT i.indrelid, advisory_ingest.table_source(i.indrelid),
-           coalesce(pg_get_expr(i.indpred, i.indrelid), 'true')
-    INTO target, source, predicate
-    FROM pg_index i
-    JOIN pg_class c ON c.oid = i.indexrelid
-    JOIN pg_am am ON am.oid = c.relam AND am.amname = 'btree'
-    WHERE i.indexrelid = key_sql.index;
-    IF NOT FOUND THEN
-        RAISE wrong_object_type USING MESSAGE = format('%s is not a B-tree index', index);
-    END IF;
+CREATE FUNCTION advisory_ingest.key_columns(index regclass)
+RETURNS TABLE (target regclass, predicate text, type oid, value text, equal text)
+LANGUAGE c STABLE ROWS 2 AS 'MODULE_PATHNAME', 'advisory_ingest_key_columns';
+COMMENT ON FUNCTION advisory_ingest.key_columns IS
+    'internal: each column of a B-tree index''s key, as pieces of SQL';
 
-    WITH part AS (
-        SELECT n, format('%I', 'key ' || n) AS name,
-               format_type(CASE WHEN t.typtype = 'p' THEN a.atttypid ELSE t.oid END, -1) AS type,
-               format('(%s)', pg_get_indexdef(i.indexrelid, n, false))
-               || CASE WHEN t.typtype = 'p' THEN '' ELSE '::' || format_type(t.oid, -1) END
-               || coalesce(' COLLATE ' || nullif(i.indcollation[n - 1], 0)::regcollation, '') AS value,
-               (SELECT advisory_ingest.operator_sql(amopopr) FROM pg_amop
-                WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy)
-                      = (class.opcfamily, t.oid, t.oid, 3)) AS equal
-        FROM pg_index i
-        CROSS JOIN generate_series(1, i.indnkeyatts) AS n
-        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indexrelid, n)
-        JOIN pg_opclass class ON class.oid = i.indclass[n - 1]
-        JOIN pg_type t ON t.oid = class.opcintype
-        WHERE i.indexrelid = key_sql.index)
-    SELECT string_agg(format('%s %s', name, type), ', ' ORDER BY n),
-           quote_literal(predicate) || string_agg(
-               format(' || CASE WHEN %s IS DISTINCT FROM NULL THEN %L ELSE %L END', name,
-                      format(' AND (%s) %s listed.%s', value, equal, name),
-                      format(' AND (%s) IS NOT DISTINCT FROM NULL AND listed.%s IS NOT DISTINCT FROM NULL',
-                             value, name)), ''),
-           format(CASE WHEN count(*) > 1 THEN 'ROW(%s)' ELSE '%s' END || '::pg_catalog.text',
-                  string_agg(name, ', ' ORDER BY n))
-    INTO columns, has_key, key_as_text
-    FROM part;
-END
+CREATE FUNCTION advisory_ingest.indexed_table(index regclass) RETURNS regclass
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+RETURN (SELECT target FROM advisory_ingest.key_columns(index) LIMIT 1);
+COMMENT ON FUNCTION advisory_ingest.indexed_table IS 'internal: the table of a B-tree index, or an error';
+
+-- A function that the key calls may call others, which the catalogs do not show. A change to those
+-- is seen only by the REINDEX that has to follow it.
+CREATE FUNCTION advisory_ingest.key_fingerprint(index regclass) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH used AS (
+        SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = index)
+    SELECT to_hex(hashtextextended(concat(
+        (SELECT pg_database_collation_actual_version(oid) FROM pg_database
+         WHERE datname = current_database()),
+        ARRAY(SELECT pg_collation_actual_version(refobjid) FROM used
+              WHERE refclassid = 'pg_collation'::regclass ORDER BY 1),
+        ARRAY(SELECT concat(prosrc, prosqlbody) FROM used JOIN pg_proc ON oid = refobjid
+              WHERE refclassid = 'pg_proc'::regclass ORDER BY oid),
+        ARRAY(SELECT pg_relation_filenode(member) FROM advisory_ingest.index_tree(index)
+              WHERE EXISTS (SELECT FROM used
+                            WHERE refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))
+              ORDER BY 1)) COLLATE "C", 0))
 $$;
-COMMENT ON FUNCTION advisory_ingest.key_sql IS 'internal: pieces of SQL about an index''s key';
+COMMENT ON FUNCTION advisory_ingest.key_fingerprint IS
+    'internal: changes when a new function or collation may have made an index''s keys equal';

@@ -1,29 +1,69 @@
 
 -- Removing a table's old duplicates while it is in use.
 
+-- Whatever reads or writes a user's table goes through this, so that a superuser who cleans up
+-- runs none of the owner's expressions and triggers with its own rights.
+CREATE FUNCTION advisory_ingest.run_as_owner(target regclass, statement text) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_run_as_owner';
+COMMENT ON FUNCTION advisory_ingest.run_as_owner IS
+    'internal: runs a statement as a table''s owner, if the caller may be that role, and counts its rows';
+
+CREATE FUNCTION advisory_ingest.note_progress(index regclass, note text, only_replace boolean)
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_note_progress';
+COMMENT ON FUNCTION advisory_ingest.note_progress IS
+    'internal: keeps a clean-up''s progress with the guard, for the view guards';
+
+-- The note comes before the table is read, and whatever lets duplicates in erases it. The later
+-- ones only replace it, so they cannot call a table clean after that.
+CREATE FUNCTION advisory_ingest.prepare_clean_up(index regclass, dry_run boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target regclass := advisory_ingest.indexed_table(index);
+BEGIN
+    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = target), 'USAGE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', target);
+    ELSIF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
+        RAISE invalid_transaction_state USING
+            MESSAGE = 'remove_duplicates needs the isolation level READ COMMITTED',
+            DETAIL = 'It has to see the children that a row gains while it runs.';
+    ELSIF EXISTS (SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+                  WHERE inhparent = target AND NOT c.relispartition) THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('cannot remove duplicates from %s, which has inheritance children', target),
+            HINT = 'advisory_ingest.find_duplicates() lists them.';
+    END IF;
+    IF NOT dry_run THEN
+        PERFORM advisory_ingest.note_progress(index, 'duplicated keys left: unknown', false);
+        PERFORM advisory_ingest.note_progress(index, NULL, false)
+        FROM advisory_ingest.guards g JOIN pg_class c ON c.oid = index AND c.relname = g.name
+        WHERE g.target = advisory_ingest.indexed_table(index) AND g.state = 'broken';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.prepare_clean_up IS
+    'internal: checks that a clean-up can run, and notes that it has begun';
+
 -- The one pass over the table. The batches then find their rows through the index.
 CREATE FUNCTION advisory_ingest.start_clean_up(index regclass) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    key record := advisory_ingest.key_sql(index);
     keys bigint;
 BEGIN
-    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = key.target), 'USAGE') THEN
-        RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', key.target);
-    END IF;
-    IF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
-        RAISE invalid_transaction_state USING
-            MESSAGE = 'remove_duplicates needs the isolation level READ COMMITTED',
-            DETAIL = 'It has to see the children that a row gains while it runs.';
-    END IF;
     PERFORM advisory_ingest.end_clean_up();
     CREATE TEMPORARY TABLE advisory_ingest_losers (leaf oid, tid tid, kept_leaf oid, kept_tid tid);
     EXECUTE format('CREATE TEMPORARY TABLE advisory_ingest_keys AS'
                    ' SELECT row_number() OVER () AS "key number", *'
-                   ' FROM advisory_ingest.duplicated_keys($1) AS (%s)', key.columns) USING index;
+                   ' FROM advisory_ingest.duplicated_keys($1) AS ("key text" text, "key copies" bigint, %s)',
+                   string_agg(format('"key %s" %s', ordinality, format_type(type, -1)), ', '))
+    FROM advisory_ingest.key_columns(index) WITH ORDINALITY
+    USING index;
     GET DIAGNOSTICS keys = ROW_COUNT;
     CREATE INDEX ON pg_temp.advisory_ingest_keys ("key number");
-    ANALYZE pg_temp.advisory_ingest_keys;
+    ANALYZE pg_temp.advisory_ingest_keys ("key number");
+    -- For the owners, in this connection.
+    GRANT SELECT ON pg_temp.advisory_ingest_keys TO PUBLIC;
+    GRANT SELECT, INSERT ON pg_temp.advisory_ingest_losers TO PUBLIC;
     RETURN keys;
 END
 $$;
@@ -38,26 +78,31 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.end_clean_up IS 'internal: drops a clean-up''s temporary tables';
 
-CREATE FUNCTION advisory_ingest.note_clean_up(index regclass, keys_left bigint) RETURNS void
+-- With no policy, only those who can see all of the table's rows see any.
+CREATE FUNCTION advisory_ingest.protect_archive(archive regclass, target regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    guard record;
+    setting text;
 BEGIN
-    FOR guard IN SELECT * FROM advisory_ingest.guard_definitions g WHERE g.index = note_clean_up.index
+    FOR setting IN
+        SELECT unnest(ARRAY[CASE WHEN t.relrowsecurity > a.relrowsecurity THEN 'ENABLE' END,
+                            CASE WHEN t.relforcerowsecurity > a.relforcerowsecurity THEN 'FORCE' END])
+        FROM pg_class t, pg_class a WHERE t.oid = target AND a.oid = archive
     LOOP
-        EXECUTE format('COMMENT ON TRIGGER %I ON %s IS %L', guard.trigger_name, guard.target,
-                       'duplicated keys left: ' || keys_left);
+        CONTINUE WHEN setting IS NULL;
+        EXECUTE format('ALTER TABLE %s %s ROW LEVEL SECURITY', archive, setting);
     END LOOP;
 END
 $$;
-COMMENT ON FUNCTION advisory_ingest.note_clean_up IS
-    'internal: keeps a clean-up''s progress with the guard, for the view guards';
+COMMENT ON FUNCTION advisory_ingest.protect_archive IS
+    'internal: gives an archive row security if its table has it';
 
--- Later runs add to the same archive, as long as it is the caller's and has the table's columns.
+-- Later runs add to the same archive, as long as it has the table's owner and columns.
 CREATE FUNCTION advisory_ingest.archive_for(index regclass) RETURNS regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    target regclass := (SELECT indrelid FROM pg_index WHERE indexrelid = index);
+    target regclass := advisory_ingest.indexed_table(index);
+    owner regrole := (SELECT relowner FROM pg_class WHERE oid = target);
     stem text := (SELECT concat_ws('_', nullif(n.nspname, 'public'), c.relname)
                   FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = index);
     archive text;
@@ -68,8 +113,12 @@ BEGIN
         IF to_regclass(archive) IS NULL THEN
             EXECUTE format('CREATE TABLE %s AS TABLE %s WITH NO DATA', archive, target);
             EXECUTE format('COMMENT ON TABLE %s IS %L', archive, 'duplicates removed from ' || target);
+            EXECUTE format('ALTER TABLE %s OWNER TO %s', archive, owner);
+            -- Default privileges know nothing of who may read the table.
+            EXECUTE format('REVOKE ALL ON %s FROM PUBLIC%s', archive, string_agg(', ' || grantee::regrole, ''))
+            FROM pg_class, aclexplode(relacl) WHERE oid = archive::regclass AND grantee NOT IN (0, owner);
         END IF;
-        IF (SELECT pg_get_userbyid(relowner) = current_user
+        IF (SELECT relowner = owner AND relkind = 'r'
                    AND obj_description(oid, 'pg_class') = 'duplicates removed from ' || target
             FROM pg_class WHERE oid = archive::regclass)
            AND (SELECT count(DISTINCT columns) = 1
@@ -77,6 +126,7 @@ BEGIN
                       FROM pg_attribute
                       WHERE attrelid IN (target, archive::regclass) AND attnum > 0 AND NOT attisdropped
                       GROUP BY attrelid) AS shapes) THEN
+            PERFORM advisory_ingest.protect_archive(archive::regclass, target);
             RETURN archive::regclass;
         END IF;
     END LOOP;
@@ -85,56 +135,95 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.archive_for IS
     'internal: the table that receives an index''s removed duplicates, created if need be';
 
--- The statements of one batch. They are run under the caller's search_path, on which "keep" and
--- the table's triggers may rely.
-CREATE FUNCTION advisory_ingest.batch_sql(
-    index regclass, keep text, locking boolean, first_key bigint, last_key bigint,
-    OUT lock_table text, OUT list_losers text, OUT remove text, OUT archive regclass)
+-- The statement that lists the losers of a range of keys. It is run under the caller's search_path,
+-- on which "keep" may rely. Keys with other nulls get other conditions, so that the index can serve
+-- each. Without by_index, COALESCE hides the index from the planner, and that it is unique.
+CREATE FUNCTION advisory_ingest.losers_sql(
+    index regclass, keep text, locking boolean, by_index boolean, first_key bigint, last_key bigint)
+RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    key record := advisory_ingest.key_sql(index);
+    target regclass := advisory_ingest.indexed_table(index);
+    listed text := format('(SELECT * FROM pg_temp.advisory_ingest_keys'
+                          ' WHERE "key number" BETWEEN %s AND %s) AS "listed keys"', first_key, last_key);
     conditions text[];
 BEGIN
-    EXECUTE format('SELECT array_agg(DISTINCT %s) FROM pg_temp.advisory_ingest_keys'
-                   ' WHERE "key number" BETWEEN $1 AND $2', key.has_key)
-    INTO conditions USING first_key, last_key;
+    EXECUTE format('SELECT array_agg(DISTINCT %L%s) FROM %s', min(predicate), string_agg(
+        format(' || CASE WHEN %s IS DISTINCT FROM NULL THEN %L ELSE %L END', name,
+               format(' AND %s %s %s', sought, equal, name),
+               format(' AND %s IS NOT DISTINCT FROM NULL AND %s IS NOT DISTINCT FROM NULL', sought, name)),
+        ''), listed)
+    FROM advisory_ingest.key_columns(index) WITH ORDINALITY,
+         format('"listed keys"."key %s"', ordinality) AS name,
+         format(CASE WHEN by_index THEN '%s' ELSE 'COALESCE(%s, %1$s)' END, value) AS sought
+    INTO conditions;
     -- FOR UPDATE waits for whoever is giving a row a child, and lets nobody give it another.
-    SELECT 'INSERT INTO pg_temp.advisory_ingest_losers' || string_agg(format(
-        ' SELECT leaf, tid, kept_leaf, kept_tid FROM pg_temp.advisory_ingest_keys AS listed, LATERAL ('
+    RETURN 'INSERT INTO pg_temp.advisory_ingest_losers' || string_agg(format(
+        ' SELECT leaf, tid, kept_leaf, kept_tid FROM ('
         '   SELECT tableoid AS leaf, ctid AS tid, pg_catalog.row_number() OVER twins AS place,'
         '          pg_catalog.first_value(tableoid) OVER twins AS kept_leaf,'
         '          pg_catalog.first_value(ctid) OVER twins AS kept_tid'
-        '   FROM (SELECT tableoid, ctid, * FROM %s WHERE %s %s) AS %I'
-        '   WINDOW twins AS (ORDER BY %s)) AS ranked'
-        ' WHERE "key number" BETWEEN $1 AND $2 AND place > 1',
-        key.source, has_key, CASE WHEN locking THEN 'FOR UPDATE' END,
-        (SELECT relname FROM pg_class WHERE oid = key.target),
-        concat_ws(E'\n, ', keep, advisory_ingest.oldest_first(key.target))), ' UNION ALL')
-    INTO list_losers FROM unnest(coalesce(conditions, '{false}')) AS has_key;
-    IF locking THEN
-        lock_table := format('LOCK %s IN ROW EXCLUSIVE MODE', key.source);
-        archive := advisory_ingest.archive_for(index);
-        remove := format(
-            'WITH removed AS (DELETE FROM %s'
-            '   WHERE ctid = ANY (ARRAY(SELECT tid FROM pg_temp.advisory_ingest_losers))'
-            '     AND (tableoid, ctid) IN (SELECT leaf, tid FROM pg_temp.advisory_ingest_losers)'
-            '   RETURNING *)'
-            ' INSERT INTO %s TABLE removed', key.source, archive);
-    END IF;
+        '   FROM (SELECT "key number", tableoid, ctid, %1$I.* FROM %2$s, %3$s WHERE %4$s %5$s) AS %1$I'
+        '   WINDOW twins AS (PARTITION BY "key number" ORDER BY %6$s)) AS ranked'
+        ' WHERE place > 1',
+        relname, advisory_ingest.table_source(target), listed, has_key,
+        CASE WHEN locking THEN format('FOR UPDATE OF %I', relname) END,
+        concat_ws(E'\n, ', keep, advisory_ingest.oldest_first(target))), ' UNION ALL')
+    FROM unnest(coalesce(conditions, '{false}')) AS has_key, pg_class WHERE oid = target;
 END
 $$;
-COMMENT ON FUNCTION advisory_ingest.batch_sql IS 'internal: the statements of a clean-up''s batch';
+COMMENT ON FUNCTION advisory_ingest.losers_sql IS
+    'internal: the statement that lists the rows to remove for a range of listed keys';
 
--- A survivor with a null where the loser is referred to cannot take its children.
+-- If the index finds fewer rows than the pass over the table did, it may be damaged.
+CREATE FUNCTION advisory_ingest.list_losers(
+    index regclass, keep text, locking boolean, first_key bigint, last_key bigint) RETURNS bigint
+LANGUAGE plpgsql SET row_security = off SET jit = off AS $$
+DECLARE
+    by_index boolean;
+    losers bigint;
+BEGIN
+    FOREACH by_index IN ARRAY ARRAY[true, false] LOOP
+        TRUNCATE pg_temp.advisory_ingest_losers;
+        losers := advisory_ingest.run_as_owner(
+            advisory_ingest.indexed_table(index),
+            advisory_ingest.losers_sql(index, keep, locking, by_index, first_key, last_key));
+        EXIT WHEN losers >= (SELECT pg_catalog.sum("key copies" - 1)::bigint FROM pg_temp.advisory_ingest_keys
+                             WHERE "key number" BETWEEN first_key AND last_key);
+    END LOOP;
+    RETURN losers;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.list_losers IS
+    'internal: lists and counts the rows to remove for a range of listed keys';
+
+CREATE FUNCTION advisory_ingest.removal_sql(index regclass, OUT lock_table text, OUT remove text, OUT archive regclass)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('LOCK %s IN ROW EXCLUSIVE MODE', source),
+           format('WITH removed AS (DELETE FROM %s'
+                  '   WHERE ctid = ANY (ARRAY(SELECT tid FROM pg_temp.advisory_ingest_losers))'
+                  '     AND (tableoid, ctid) IN (SELECT leaf, tid FROM pg_temp.advisory_ingest_losers)'
+                  '   RETURNING *)'
+                  ' INSERT INTO %s TABLE removed', source, archive),
+           archive
+    FROM advisory_ingest.table_source(advisory_ingest.indexed_table(index)) AS source,
+         advisory_ingest.archive_for(index) AS archive
+$$;
+COMMENT ON FUNCTION advisory_ingest.removal_sql IS
+    'internal: the statements that move the listed rows to the archive';
+
+-- A survivor with a null where the loser is referred to cannot take its children. The last column
+-- of a PERIOD key only has to overlap, and stays the child's own.
 CREATE FUNCTION advisory_ingest.foreign_key_sql(index regclass)
-RETURNS TABLE (description text, find_child text, move_children text)
+RETURNS TABLE (child_table regclass, description text, find_child text, move_children text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('foreign key "%s" of table %s', c.conname, c.conrelid::regclass),
+    SELECT c.conrelid, format('foreign key "%s" of table %s', c.conname, c.conrelid::regclass),
            -- An outer EXISTS would be planned for an early match, and usually there is none.
-           format('SELECT count(*) > 0 FROM %s WHERE EXISTS (SELECT FROM %s AS child WHERE %s)',
+           format('SELECT FROM %s WHERE EXISTS (SELECT FROM %s AS child WHERE %s)'
+                  ' HAVING pg_catalog.count(*) > 0',
                   losers, child, refers),
            format('UPDATE %s AS child SET %s FROM %s,'
-                  ' LATERAL (SELECT %s FROM %s WHERE tableoid = l.kept_leaf AND ctid = l.kept_tid'
+                  ' LATERAL (SELECT %s FROM %s AS p WHERE tableoid = l.kept_leaf AND ctid = l.kept_tid'
                   '          OFFSET 0) AS kept WHERE %s AND (kept.*) IS NOT NULL',
                   child, assignments, losers, referenced, parent, refers)
     FROM pg_index i
@@ -144,20 +233,23 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                          UNION SELECT relid FROM pg_partition_ancestors(i.indrelid))
     CROSS JOIN LATERAL (
         SELECT string_agg(format('%I', theirs.attname), ', ') AS referenced,
-               string_agg(format('%I = kept.%I', ours.attname, theirs.attname), ', ') AS assignments,
+               string_agg(format('%I = kept.%I', ours.attname, theirs.attname), ', ')
+                   FILTER (WHERE place < cardinality(c.conkey) OR NOT to_jsonb(c) @> '{"conperiod": true}')
+                   AS assignments,
                string_agg(format('loser.%I %s child.%I%s', theirs.attname,
                                  advisory_ingest.operator_sql(pair.equal), ours.attname,
                                  ' COLLATE ' || CASE WHEN theirs.attcollation <> ours.attcollation
                                                      THEN theirs.attcollation::regcollation END),
                           ' AND ') AS refers
-        FROM unnest(c.conkey, c.confkey, c.conpfeqop) AS pair (our_number, their_number, equal)
+        FROM unnest(c.conkey, c.confkey, c.conpfeqop) WITH ORDINALITY
+             AS pair (our_number, their_number, equal, place)
         JOIN pg_attribute ours ON (ours.attrelid, ours.attnum) = (c.conrelid, our_number)
         JOIN pg_attribute theirs ON (theirs.attrelid, theirs.attnum) = (c.confrelid, their_number)
     ) AS columns
     CROSS JOIN advisory_ingest.table_source(c.conrelid) AS child
     CROSS JOIN advisory_ingest.table_source(c.confrelid) AS parent
     CROSS JOIN format('pg_temp.advisory_ingest_losers AS l,'
-                      ' LATERAL (SELECT %s FROM %s WHERE tableoid = l.leaf AND ctid = l.tid'
+                      ' LATERAL (SELECT %s FROM %s AS p WHERE tableoid = l.leaf AND ctid = l.tid'
                       '          OFFSET 0) AS loser', referenced, parent) AS losers
     WHERE i.indexrelid = index
     ORDER BY c.conrelid, c.conname
@@ -169,11 +261,9 @@ CREATE FUNCTION advisory_ingest.require_childless_losers(index regclass) RETURNS
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 DECLARE
     foreign_key record;
-    has_child boolean;
 BEGIN
     FOR foreign_key IN SELECT * FROM advisory_ingest.foreign_key_sql(index) LOOP
-        EXECUTE foreign_key.find_child INTO has_child;
-        IF has_child THEN
+        IF advisory_ingest.run_as_owner(foreign_key.child_table, foreign_key.find_child) > 0 THEN
             RAISE foreign_key_violation USING
                 MESSAGE = format('%s refers to a duplicate', foreign_key.description),
                 HINT = 'With repoint => true, children move to the row that is kept.';
@@ -189,7 +279,7 @@ CREATE FUNCTION advisory_ingest.remove_batch(
     OUT removed bigint, OUT archive regclass)
 LANGUAGE plpgsql SET row_security = off SET jit = off AS $$
 DECLARE
-    batch record := advisory_ingest.batch_sql(index, keep, true, first_key, last_key);
+    batch record := advisory_ingest.removal_sql(index);
     callers_timeout text := pg_catalog.current_setting('lock_timeout');
     foreign_key record;
     losers bigint;
@@ -200,12 +290,10 @@ BEGIN
     IF last_key > first_key THEN
         SET LOCAL lock_timeout = '50ms';
     END IF;
-    TRUNCATE pg_temp.advisory_ingest_losers;
-    EXECUTE batch.list_losers USING first_key, last_key;
-    GET DIAGNOSTICS losers = ROW_COUNT;
+    losers := advisory_ingest.list_losers(index, keep, true, first_key, last_key);
 
     FOR foreign_key IN SELECT * FROM advisory_ingest.foreign_key_sql(index) WHERE repoint LOOP
-        EXECUTE foreign_key.move_children;
+        PERFORM advisory_ingest.run_as_owner(foreign_key.child_table, foreign_key.move_children);
         -- A twin has a new version if it is a child itself, or if a child's trigger touched it.
         UPDATE pg_temp.advisory_ingest_losers
         SET tid = pg_catalog.currtid2(leaf::pg_catalog.regclass::pg_catalog.text, tid),
@@ -213,8 +301,7 @@ BEGIN
     END LOOP;
     PERFORM advisory_ingest.require_childless_losers(index);
 
-    EXECUTE batch.remove;
-    GET DIAGNOSTICS removed = ROW_COUNT;
+    removed := advisory_ingest.run_as_owner(advisory_ingest.indexed_table(index), batch.remove);
     IF removed <> losers THEN
         RAISE integrity_constraint_violation USING MESSAGE = 'a trigger kept a duplicate in place';
     END IF;
@@ -224,19 +311,6 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.remove_batch IS
     'internal: moves the duplicates of a range of listed keys to the archive';
-
-CREATE FUNCTION advisory_ingest.count_losers(index regclass, keep text, keys bigint) RETURNS bigint
-LANGUAGE plpgsql SET row_security = off SET jit = off AS $$
-DECLARE
-    losers bigint;
-BEGIN
-    EXECUTE (advisory_ingest.batch_sql(index, keep, false, 1, keys)).list_losers USING 1::bigint, keys;
-    GET DIAGNOSTICS losers = ROW_COUNT;
-    RETURN losers;
-END
-$$;
-COMMENT ON FUNCTION advisory_ingest.count_losers IS
-    'internal: lists and counts the rows that a clean-up would remove, without locking them';
 
 -- A procedure that commits cannot have a SET clause.
 CREATE PROCEDURE advisory_ingest.remove_duplicates(
@@ -251,7 +325,7 @@ DECLARE
     done bigint := 0;
     size bigint := batch_size;
     batch record;
-    key text;
+    fingerprint text;
 BEGIN
     IF repoint IS NULL OR dry_run IS NULL OR batch_size IS NULL THEN
         RAISE null_value_not_allowed USING
@@ -266,10 +340,16 @@ BEGIN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
+    PERFORM advisory_ingest.prepare_clean_up(index, dry_run);
+    IF may_commit THEN
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    END IF;
+    fingerprint := advisory_ingest.key_fingerprint(index);
     keys := advisory_ingest.start_clean_up(index);
 
     IF dry_run THEN
-        removed := advisory_ingest.count_losers(index, keep, keys);
+        removed := advisory_ingest.list_losers(index, keep, false, 1, keys);
         BEGIN
             PERFORM advisory_ingest.require_childless_losers(index) WHERE NOT repoint;
         EXCEPTION WHEN foreign_key_violation THEN
@@ -280,13 +360,14 @@ BEGIN
     END IF;
     -- Refuses before anything has changed, where it can.
     IF NOT repoint AND EXISTS (SELECT FROM advisory_ingest.foreign_key_sql(index)) THEN
-        PERFORM advisory_ingest.count_losers(index, keep, keys);
+        PERFORM advisory_ingest.list_losers(index, keep, false, 1, keys);
         PERFORM advisory_ingest.require_childless_losers(index);
     END IF;
 
     -- A batch that fails is halved, until the one key that cannot go stands alone.
     LOOP
-        PERFORM advisory_ingest.note_clean_up(index, keys - done + skipped);
+        PERFORM advisory_ingest.note_progress(index, pg_catalog.format(
+            'duplicated keys left: %s, as of %s', VARIADIC ARRAY[(keys - done + skipped)::text, fingerprint]), true);
         IF may_commit THEN
             COMMIT;
             SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -309,10 +390,8 @@ BEGIN
             ELSE
                 done := done + 1;
                 skipped := skipped + 1;
-                EXECUTE 'SELECT ' || (advisory_ingest.key_sql(index)).key_as_text
-                        || ' FROM pg_temp.advisory_ingest_keys WHERE "key number" = $1'
-                INTO key USING done;
-                RAISE WARNING 'skipped key %: %', key, SQLERRM;
+                RAISE WARNING 'skipped key %: %',
+                    (SELECT "key text" FROM pg_temp.advisory_ingest_keys WHERE "key number" = done), SQLERRM;
             END IF;
         END;
     END LOOP;

@@ -90,7 +90,7 @@ DECLARE
     duplicate record;
 BEGIN
     -- Raises unless it is a B-tree index.
-    PERFORM advisory_ingest.key_sql(index);
+    PERFORM advisory_ingest.indexed_table(index);
     IF (SELECT indisunique FROM pg_index WHERE indexrelid = index) THEN
         RETURN;
     END IF;
@@ -129,7 +129,9 @@ DECLARE
     statements text[];
     statement text;
 BEGIN
-    EXECUTE format('LOCK %s IN ACCESS EXCLUSIVE MODE', (advisory_ingest.key_sql(index)).source);
+    -- Not through indexed_table(), whose weaker lock could deadlock with another caller's.
+    EXECUTE format('LOCK %s IN ACCESS EXCLUSIVE MODE', advisory_ingest.table_source(coalesce(
+        (SELECT indrelid FROM pg_index WHERE indexrelid = index), advisory_ingest.indexed_table(index))));
     SELECT min(replacement) FILTER (WHERE is_valid IS NOT TRUE),
            array_agg(format('ALTER INDEX %s RENAME TO %I', replacement, original))
     INTO unbuilt, statements

@@ -5,6 +5,7 @@ SELECT g.index_name::text AS name, g.target, g.on_duplicate, g.nulls_distinct, s
        CASE
            WHEN g.index IS NULL THEN format('-- create index %I again', g.index_name)
            WHEN NOT i.indisvalid THEN format('-- make index %I valid', g.index_name)
+           WHEN inheritance.has_children THEN '-- none: a guard cannot cover inheritance children'
            WHEN s.state = 'broken' THEN format('SELECT advisory_ingest.guard_unique(%L, %L, %L)',
                                                g.index, g.on_duplicate, g.nulls_distinct)
            WHEN s.state <> 'clean' THEN format('CALL advisory_ingest.remove_duplicates(%L)', g.index)
@@ -24,9 +25,15 @@ CROSS JOIN LATERAL (
     FROM advisory_ingest.index_tree(g.index) AS tree
     JOIN pg_index member_index ON member_index.indexrelid = tree.member) AS size
 CROSS JOIN LATERAL (
-    SELECT substring(g.progress FROM '^duplicated keys left: (\d{1,18})$')::bigint) AS progress (keys_left)
+    SELECT EXISTS (SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+                   WHERE inhparent = g.target AND NOT c.relispartition)) AS inheritance (has_children)
 CROSS JOIN LATERAL (
-    SELECT CASE WHEN (i.indisvalid AND size.always_fires) IS NOT TRUE THEN 'broken'
+    SELECT CASE WHEN note[2] = advisory_ingest.key_fingerprint(g.index) THEN note[1]::bigint END
+    FROM regexp_match(g.progress, '^duplicated keys left: (\d{1,18}), as of (\w+)$') AS note
+    OFFSET 0) AS progress (keys_left)
+CROSS JOIN LATERAL (
+    SELECT CASE WHEN (i.indisvalid AND size.always_fires) IS NOT TRUE OR inheritance.has_children
+                    THEN 'broken'
                 WHEN progress.keys_left IS NULL THEN 'unchecked'
                 WHEN progress.keys_left > 0 THEN 'cleaning'
                 ELSE 'clean' END) AS s (state)

@@ -10,6 +10,11 @@ inline uint64 hash_of(std::string_view bytes, uint64 seed) {
                                static_cast<int>(bytes.size()), seed);
 }
 
+inline uint64 mix(uint64 seed, std::initializer_list<uint64> facts) {
+    return hash_of({reinterpret_cast<const char *>(facts.begin()), facts.size() * sizeof(uint64)},
+                   seed);
+}
+
 // One value per key column, none null or toasted.
 using Key = std::span<const Datum>;
 

@@ -9,16 +9,17 @@ namespace advisory_ingest {
 // other extensions the next few. The comments give the meaning of object and slot. The view
 // advisory_ingest.lock_kinds has the same list.
 enum class LockKind : uint16 {
-    ledger_bucket = 24001,  // the log; a range of hashes
-    ledger_rebuild = 24002, // the log; 0
-    waiting = 24003,        // the log or guarded table on whose behalf the holder waits; 0
-    guard_key = 24004,      // the guarded table; a key's hash
-    counter_shard = 24005,  // the counter's log; a shard number
-    user_key = 24006,       // the two halves of a hash of namespace and key
-    user_namespace = 24007, // the two halves of a namespace's hash
-    permit = 24008,         // 0, in database 0; the permit's number
-    label = 24009,          // a piece of the name of what the holder waits for: see label.h
-    key_map = 24010,        // the guards' key map, for a step of its upkeep; 0
+    ledger_bucket = 24001,    // the log; a range of hashes
+    ledger_rebuild = 24002,   // the log; 0
+    waiting = 24003,          // the log or guarded table on whose behalf the holder waits; 0
+    guard_key = 24004,        // the guarded table; a key's hash
+    counter_shard = 24005,    // the counter's log; a shard number
+    user_key = 24006,         // the two halves of a hash of namespace and key
+    user_namespace = 24007,   // the two halves of a namespace's hash
+    permit = 24008,           // 0, in database 0; the permit's number
+    label = 24009,            // a piece of the name of what the holder waits for: see label.h
+    key_map = 24010,          // the guards' key map, for a step of its upkeep; 0
+    guard_partitions = 24020, // the guarded table, for adding a partition; 0
 };
 
 // No setting may influence a lock's name: all connections must arrive at the same one.

@@ -1,66 +1,17 @@
 #include "guard/guard_ddl.h"
 
-#include "guard/keyed_table.h"
+#include "catalog/indexes.h"
+#include "catalog/inheritance.h"
+#include "duplicates/duplicates.h"
+#include "guard/guard_setup.h"
+#include "guard/partition_lock.h"
+#include "probe/keyed_table.h"
+#include "server/catalog.h"
 #include "server/list.h"
 
 namespace advisory_ingest::guard {
 
 namespace {
-
-// The default lock on the index holds off a rename.
-Oid lock_own_table(Oid index, LOCKMODE mode, LOCKMODE index_mode = ShareUpdateExclusiveLock) {
-    const Oid table = table_of_index(index);
-    if (!compat::owns_relation(table, GetUserId()))
-        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
-    LockRelationOid(table, mode);
-    LockRelationOid(index, index_mode);
-    return table_of_index(index);
-}
-
-// Not cached: DDL is about to outdate it. Raises if the guard cannot cover the table.
-const KeyedTable &open_keyed_table(const Definition &guard, Oid index) {
-    return *create<KeyedTable>(*create<Dependencies>(), guard.table, index, guard.index);
-}
-
-KeyMaker key_maker(const Definition &guard, Oid index, Relation partition,
-                   decltype(KeyExpressions::of) read) {
-    Relation table = table_open(guard.table, NoLock);
-    Relation index_relation = index_open(index, NoLock);
-    const KeyExpressions expressions = read(index_relation, table, partition);
-    index_close(index_relation, NoLock);
-    table_close(table, NoLock);
-    return {expressions, guard.nulls_distinct};
-}
-
-bool is_unique(Oid index) {
-    Relation relation = index_open(index, NoLock);
-    const bool unique = relation->rd_index->indisunique;
-    index_close(relation, NoLock);
-    return unique;
-}
-
-void check_guardable(const Definition &guard, Oid index) {
-    Relation table = table_open(guard.table, NoLock);
-    if (table->rd_rel->relkind == RELKIND_MATVIEW)
-        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-                errmsg("\"%s\" is not a table", RelationGetRelationName(table)));
-    if (!is_complete(index))
-        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                errmsg("index \"%s\" is not valid", guard.index),
-                errhint("Reindex it, or attach an index for each partition."));
-    if (is_unique(index))
-        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-                errmsg("index \"%s\" is unique, and needs no guard", guard.index));
-    if (guard.on_duplicate == OnDuplicate::skip && table->rd_rel->relispartition)
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("a guard on partition \"%s\" cannot skip duplicates",
-                       RelationGetRelationName(table)),
-                errdetail("A row that moves in from another partition would be lost."),
-                errhint("Guard an index of the partitioned table."));
-    open_keyed_table(guard, index);
-    key_maker(guard, index, table, KeyExpressions::of);
-    table_close(table, NoLock);
-}
 
 Oid find_own_relation(const RangeVar *name) {
     const Oid relation = name != nullptr ? RangeVarGetRelid(name, NoLock, true) : InvalidOid;
@@ -68,7 +19,7 @@ Oid find_own_relation(const RangeVar *name) {
                                                                                 : InvalidOid;
 }
 
-std::optional<Definition> find_own_guard(const RangeVar *name) {
+std::optional<GuardDefinition> find_own_guard(const RangeVar *name) {
     const Oid index = find_own_relation(name);
     const Oid table = OidIsValid(index) ? IndexGetRelation(index, true) : InvalidOid;
     if (!OidIsValid(table))
@@ -80,13 +31,20 @@ std::optional<Definition> find_own_guard(const RangeVar *name) {
     return index_name != nullptr ? guard_on(table, index_name) : std::nullopt;
 }
 
+// Those of the table and of all below it.
+Vector<GuardDefinition> guards_under(Oid table, LOCKMODE mode) {
+    Vector<GuardDefinition> guards;
+    LockRelationOid(table, mode);
+    for (const ListCell &cell : cells(find_all_inheritors(table, mode, nullptr)))
+        for (const GuardDefinition &guard : guards_of(lfirst_oid(&cell)))
+            guards.push_back(guard);
+    return guards;
+}
+
 void follow_rename(const RenameStmt &command) {
-    if (command.renameType != OBJECT_INDEX && command.renameType != OBJECT_TABLE)
-        return;
-    if (std::optional<Definition> guard = find_own_guard(command.relation)) {
-        guard->index = command.newname;
-        guard->write();
-    }
+    if (command.renameType == OBJECT_INDEX || command.renameType == OBJECT_TABLE)
+        if (const std::optional<GuardDefinition> guard = find_own_guard(command.relation))
+            rename_index_of(*guard, command.newname);
 }
 
 // DROP INDEX CONCURRENTLY has committed its damage by the time that sql_drop fires.
@@ -100,17 +58,16 @@ void refuse_drop(const DropStmt &command) {
                         errhint("Call advisory_ingest.drop_guard() first."));
 }
 
-const RangeVar *attached_table(const AlterTableStmt &command) {
-    if (command.objtype != OBJECT_TABLE || list_length(command.cmds) != 1)
-        return nullptr;
-    const auto *action = linitial_node(AlterTableCmd, command.cmds);
-    return action->subtype == AT_AttachPartition ? castNode(PartitionCmd, action->def)->name
-                                                 : nullptr;
+// The command has locked the parent against a guard that is being set.
+void refuse_child_of(const RangeVar *parent) {
+    if (const Oid table = RangeVarGetRelid(parent, NoLock, true); has_inheritance_children(table))
+        for (const GuardDefinition &guard : guards_of(table))
+            raise_inheritance(guard);
 }
 
 // The guards that cover a table's new partition, with their writers shut out.
-Vector<Definition> lock_guards_over(const RangeVar *parent) {
-    Vector<Definition> guards;
+Vector<GuardDefinition> lock_guards_over(const RangeVar *parent) {
+    Vector<GuardDefinition> guards;
     const Oid own = find_own_relation(parent);
     if (!OidIsValid(own) || get_rel_relkind(own) != RELKIND_PARTITIONED_TABLE)
         return guards;
@@ -118,16 +75,29 @@ Vector<Definition> lock_guards_over(const RangeVar *parent) {
     for (size_t i = tables.size(); i-- > 0;) {
         if (guards_of(tables[i]).empty())
             continue;
-        LockRelationOid(tables[i], ShareRowExclusiveLock);
-        for (const Definition &guard : guards_of(tables[i]))
+        keep_out_writers(tables[i]);
+        for (const GuardDefinition &guard : guards_of(tables[i]))
             guards.push_back(guard);
     }
     return guards;
 }
 
-void require_unique_rows(const KeyedTable &table, const Definition &guard, Oid index, Oid leaf) {
-    Relation relation = table_open(leaf, NoLock);
-    const KeyMaker keys = key_maker(guard, index, relation, KeyExpressions::as_stored);
+// Comes before the command locks partitions, which a writer may be about to probe. The new
+// partition is about to get the parent's triggers, whose names its own guards may have.
+void prepare_to_attach(const RangeVar *parent, const RangeVar *partition) {
+    const Oid own = find_own_relation(partition);
+    if (lock_guards_over(parent).empty() || !OidIsValid(own) || get_rel_relispartition(own))
+        return;
+    const Oid new_parent = RangeVarGetRelid(parent, NoLock, false);
+    for (const GuardDefinition &guard : guards_under(own, AccessExclusiveLock))
+        if (OidIsValid(get_trigger_oid(new_parent, guard.trigger, true)))
+            rename_triggers_of(guard, new_parent);
+}
+
+void require_unique_rows(const KeyedTable &table, Partition partition, bool nulls_distinct) {
+    Relation relation = table_open(partition.table, NoLock);
+    Relation index = index_open(partition.index, AccessShareLock);
+    const KeyMaker keys(KeyExpressions::as_executed(index, relation), nulls_distinct);
     TupleTableSlot *row = table_slot_create(relation, nullptr);
     MemoryContext scratch = create_scratch_context();
     PushActiveSnapshot(GetLatestSnapshot());
@@ -140,131 +110,216 @@ void require_unique_rows(const KeyedTable &table, const Definition &guard, Oid i
     table_endscan(scan);
     PopActiveSnapshot();
     ExecDropSingleTupleTableSlot(row);
+    index_close(index, NoLock);
     table_close(relation, NoLock);
 }
 
 void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
-    for (const Definition &guard : lock_guards_over(parent)) {
+    for (const GuardDefinition &guard : lock_guards_over(parent)) {
         const Oid index = find_index(guard.table, guard.index);
-        if (!is_complete(index))
+        if (!OidIsValid(valid_copy_of(guard.table, index)))
             continue;
-        const KeyedTable &table = open_keyed_table(guard, index);
+        const KeyedTable table(*create<Dependencies>(), guard.table, index, guard.index);
         const List *new_tables =
             find_all_inheritors(RangeVarGetRelid(partition, NoLock, false), NoLock, nullptr);
-        Relation guarded = table_open(guard.table, NoLock);
-        const Oid owner = guarded->rd_rel->relowner;
-        table_close(guarded, NoLock);
-        // Index expressions are the code of the table's owner, who need not be the caller.
         with_error_context(
             [&] { errcontext("checking the rows of new partition \"%s\"", partition->relname); },
             [&] {
-                as_role(owner, [&] {
-                    for (const Leaf *leaf : table.leaves())
-                        if (list_member_oid(new_tables, leaf->table()))
-                            require_unique_rows(table, guard, index, leaf->table());
+                as_role(owner_of(guard.table), [&] {
+                    for (const ListCell &cell : cells(new_tables))
+                        if (get_rel_relkind(lfirst_oid(&cell)) == RELKIND_RELATION)
+                            require_unique_rows(table, table.partition(lfirst_oid(&cell)),
+                                                guard.nulls_distinct);
                 });
             });
     }
 }
 
-bool was_built_in_this_transaction(Oid index) {
-    Relation relation = index_open(index, AccessShareLock);
-    const bool is_new = relation->rd_createSubid != InvalidSubTransactionId;
-    index_close(relation, NoLock);
-    return is_new;
+// Rows that come while a trigger is off may be duplicates.
+void mark_unchecked_if_disabled(Oid table) {
+    const List *tables = table_and_partitions(table, NoLock);
+    const auto check = [&](Oid guarded, const List *partitions) {
+        for (const GuardDefinition &guard : guards_of(guarded))
+            if (std::ranges::any_of(cells(partitions), [&](const ListCell &cell) {
+                    const auto enabled = guard.triggers_on(lfirst_oid(&cell)).enabled;
+                    return std::ranges::any_of(enabled, [](char state) {
+                        return state == TRIGGER_DISABLED || state == TRIGGER_FIRES_ON_REPLICA;
+                    });
+                }))
+                guard.note_progress(nullptr);
+    };
+    for (const Oid above : table_and_ancestors(table))
+        check(above, tables);
+    for (const ListCell &below : cells(tables).subspan(1))
+        check(lfirst_oid(&below), table_and_partitions(lfirst_oid(&below), NoLock));
 }
 
-// New values can make keys equal. The command has replaced each index that reads their column.
-void doubt_rewritten_keys(const AlterTableStmt &command) {
+// Widening a varchar is instant, and should stay so.
+bool keeps_values(Oid table, AttrNumber column, const AlterTableCmd &action) {
+    if (action.subtype != AT_AlterColumnType)
+        return false;
+    const auto *change = castNode(ColumnDef, action.def);
+    Oid old_type = InvalidOid;
+    Oid new_type = InvalidOid;
+    Oid collation = InvalidOid;
+    int32 old_limit = -1;
+    int32 new_limit = -1;
+    get_atttypetypmodcoll(table, column, &old_type, &old_limit, &collation);
+    typenameTypeIdAndMod(nullptr, change->typeName, &new_type, &new_limit);
+    const auto is_text = [](Oid type) { return type == TEXTOID || type == VARCHAROID; };
+    return change->raw_default == nullptr && change->collClause == nullptr && is_text(old_type) &&
+           is_text(new_type) && (new_limit < 0 || (old_limit >= 0 && new_limit >= old_limit));
+}
+
+bool may_change_keys(const AlterTableStmt &command, Oid table, Oid index) {
+    const Vector<AttrNumber> columns = KeySql(index).columns_read;
+    return std::ranges::any_of(cells(command.cmds), [&](const ListCell &cell) {
+        const auto *action = lfirst_node(AlterTableCmd, &cell);
+        const AttrNumber column =
+            compat::rewrites_column(action->subtype) ? get_attnum(table, action->name) : 0;
+        return column > 0 &&
+               std::ranges::any_of(columns,
+                                   [&](int read) { return read == column || read == 0; }) &&
+               !keeps_values(table, column, *action);
+    });
+}
+
+// A command that gives a key's column new values can make keys equal. Old duplicates may stay, so
+// they are counted before it and after. The counts last as long as the transaction.
+struct Rewrite {
+    const AlterTableStmt *command;
+    GuardDefinition guard;
+    int64 duplicates;
+};
+Vector<Rewrite> rewrites;
+
+void count_before_rewrite(const AlterTableStmt &command, Oid table) {
+    for (const GuardDefinition &guard : guards_under(table, AccessExclusiveLock)) {
+        const Oid index = find_index(guard.table, guard.index);
+        if (!OidIsValid(index) || !may_change_keys(command, guard.table, index))
+            continue;
+        const int64 duplicates = count_duplicate_rows(index);
+        in_context(TopTransactionContext, [&] {
+            if (rewrites.data() == nullptr)
+                MemoryContextRegisterResetCallback(
+                    TopTransactionContext,
+                    create<MemoryContextCallback>([](void *) { rewrites = {}; }, nullptr, nullptr));
+            rewrites.push_back({&command, guard, duplicates});
+            rewrites.back().guard.trigger = pstrdup(guard.trigger);
+            rewrites.back().guard.index = pstrdup(guard.index);
+        });
+    }
+}
+
+void prepare_to_rewrite(const AlterTableStmt &command, Oid relation) {
     if (std::ranges::none_of(cells(command.cmds), [](const ListCell &cell) {
             return compat::rewrites_column(lfirst_node(AlterTableCmd, &cell)->subtype);
         }))
         return;
+    if (command.objtype != OBJECT_TYPE) {
+        count_before_rewrite(command, relation);
+        return;
+    }
+    Vector<Oid> typed_tables;
+    CatalogRows{RelationRelationId, InvalidOid, Anum_pg_class_reloftype, get_rel_type_id(relation)}
+        .for_each([&](HeapTuple row, TupleDesc) {
+            typed_tables.push_back(reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->oid);
+        });
+    for (const Oid table : typed_tables)
+        if (compat::owns_relation(table, GetUserId()))
+            count_before_rewrite(command, table);
+}
+
+void check_rewritten_keys(const AlterTableStmt &command) {
+    for (const auto &[counted_for, guard, duplicates] : copy_of<Rewrite>(rewrites)) {
+        const Oid index = counted_for == &command ? find_index(guard.table, guard.index) : 0;
+        if (!OidIsValid(index))
+            continue;
+        if (count_duplicate_rows(index) > duplicates)
+            ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
+                    errmsg("the new values violate unique constraint \"%s\"", guard.index),
+                    errdetail("They would give more rows a key that another row has."),
+                    err_generic_string(PG_DIAG_CONSTRAINT_NAME, guard.index));
+        if (duplicates > 0)
+            guard.note_progress(nullptr);
+    }
+}
+
+const RangeVar *partition_named(const AlterTableCmd &action) {
+    return castNode(PartitionCmd, action.def)->name;
+}
+
+void before_alter(const AlterTableStmt &command) {
+    // An earlier command may have had the same address.
+    for (Rewrite &earlier : rewrites)
+        if (earlier.command == &command)
+            earlier.command = nullptr;
     const Oid own = find_own_relation(command.relation);
-    const List *tables = OidIsValid(own) ? find_all_inheritors(own, NoLock, nullptr) : NIL;
-    for (const ListCell &cell : cells(tables))
-        for (const Definition &guard : guards_of(lfirst_oid(&cell)))
-            if (const Oid index = find_index(guard.table, guard.index);
-                OidIsValid(index) && was_built_in_this_transaction(index))
-                guard.forget_progress();
+    if (!OidIsValid(own) || command.objtype == OBJECT_INDEX)
+        return;
+    if (const auto *action = linitial_node(AlterTableCmd, command.cmds);
+        action->subtype == AT_AttachPartition)
+        prepare_to_attach(command.relation, partition_named(*action));
+    prepare_to_rewrite(command, own);
+}
+
+void after_alter(const AlterTableStmt &command) {
+    check_rewritten_keys(command);
+    const Oid table = find_own_relation(command.relation);
+    if (!OidIsValid(table) || command.objtype == OBJECT_INDEX)
+        return;
+    for (const ListCell &cell : cells(command.cmds)) {
+        const auto *action = lfirst_node(AlterTableCmd, &cell);
+        switch (action->subtype) {
+        case AT_AttachPartition:
+            check_new_partition(command.relation, partition_named(*action));
+            break;
+        case AT_AddInherit:
+            refuse_child_of(castNode(RangeVar, action->def));
+            break;
+        case AT_DisableTrig:
+        case AT_DisableTrigAll:
+        case AT_DisableTrigUser:
+        case AT_EnableReplicaTrig:
+            mark_unchecked_if_disabled(table);
+            break;
+        default:
+            break;
+        }
+    }
+}
+
+void after_create(const CreateStmt &command) {
+    if (command.partbound == nullptr)
+        for (const ListCell &parent : cells(command.inhRelations))
+            refuse_child_of(lfirst_node(RangeVar, &parent));
 }
 
 } // namespace
 
-Oid table_of_index(Oid index) {
-    if (get_rel_name(index) == nullptr)
-        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-                errmsg("index with OID %u does not exist", index));
-    if (!is_index(index))
-        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-                errmsg("\"%s\" is not an index", get_rel_name(index)),
-                errhint("Create an index on the key, and name that."));
-    return IndexGetRelation(index, false);
-}
-
-void set_guard(Oid index, OnDuplicate on_duplicate, bool nulls_distinct) {
-    const Oid table = lock_own_table(index, ShareRowExclusiveLock);
-    const char *name = get_rel_name(index);
-    const std::optional<Definition> existing = guard_on(table, name);
-    const Definition guard{table, existing ? existing->trigger : unused_trigger_name(table, name),
-                           name, on_duplicate, nulls_distinct};
-    check_guardable(guard, index);
-    guard.write();
-    // More rows may now count as equal, or the triggers may have been off.
-    guard.forget_progress();
-}
-
-void drop_guard(Oid index, bool if_exists) {
-    const Oid table = lock_own_table(index, AccessShareLock);
-    if (const std::optional<Definition> guard = guard_on(table, get_rel_name(index)))
-        guard->erase();
-    else
-        ereport(if_exists ? NOTICE : ERROR, errcode(if_exists ? 0 : ERRCODE_UNDEFINED_OBJECT),
-                errmsg("index \"%s\" has no guard%s", get_rel_name(index),
-                       if_exists ? ", skipping" : ""));
-}
-
-size_t map_guard(Oid index) {
-    const Oid table = lock_own_table(index, RowExclusiveLock, AccessShareLock);
-    PreventCommandDuringRecovery("map_guard()");
-    const char *name = get_rel_name(index);
-    if (!guard_on(table, name))
-        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-                errmsg("index \"%s\" has no guard", name));
-    for (;;) {
-        CHECK_FOR_INTERRUPTS();
-        const KeyedTable &guarded = KeyedTable::open(table, index, name);
-        guarded.lock_for_writing();
-        KeyMap *map = guarded.map();
-        if (map == nullptr)
-            return 0;
-        if (!map->fill_some())
-            return map->unmapped_count();
-    }
-}
-
 void before_command(Node *command) {
-    if (IsA(command, RenameStmt)) {
+    if (IsA(command, RenameStmt))
         follow_rename(*castNode(RenameStmt, command));
-    } else if (IsA(command, DropStmt)) {
+    else if (IsA(command, DropStmt))
         refuse_drop(*castNode(DropStmt, command));
-    } else if (IsA(command, AlterTableStmt)) {
-        // Before the command locks partitions, which a writer may be about to probe.
-        if (const auto *alter = castNode(AlterTableStmt, command); attached_table(*alter))
-            lock_guards_over(alter->relation);
-    }
+    else if (IsA(command, AlterTableStmt))
+        before_alter(*castNode(AlterTableStmt, command));
 }
 
 void after_command(Node *command) {
     if (IsA(command, AlterTableStmt)) {
-        const auto *alter = castNode(AlterTableStmt, command);
-        if (const RangeVar *partition = attached_table(*alter))
-            check_new_partition(alter->relation, partition);
-        doubt_rewritten_keys(*alter);
+        after_alter(*castNode(AlterTableStmt, command));
+    } else if (IsA(command, CreateStmt)) {
+        after_create(*castNode(CreateStmt, command));
     } else if (IsA(command, CreateForeignTableStmt)) {
         const CreateStmt &create = castNode(CreateForeignTableStmt, command)->base;
+        after_create(create);
         if (create.partbound != nullptr)
             check_new_partition(linitial_node(RangeVar, create.inhRelations), create.relation);
+    } else if (IsA(command, CreateSchemaStmt)) {
+        for (const ListCell &element : cells(castNode(CreateSchemaStmt, command)->schemaElts))
+            if (IsA(lfirst(&element), CreateStmt))
+                after_create(*lfirst_node(CreateStmt, &element));
     }
 }
 

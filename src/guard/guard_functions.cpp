@@ -1,9 +1,8 @@
 // The SQL-callable functions of guards.
-#include "guard/get_or_create.h"
+#include "engine/arguments.h"
 #include "guard/guard_ddl.h"
-#include "guard/index_choice.h"
+#include "guard/guard_setup.h"
 #include "guard/row_triggers.h"
-#include "server/statement.h"
 
 using namespace advisory_ingest;
 using namespace advisory_ingest::guard;
@@ -40,11 +39,11 @@ SQL_FUNCTION(advisory_ingest_guard_needs_verdict) {
     const text *guard = PG_GETARG_TEXT_PP(0);
     const auto *place = reinterpret_cast<const ItemPointerData *>(PG_GETARG_POINTER(2));
     PG_RETURN_BOOL(
-        needs_verdict(PG_GETARG_OID(1), *place, {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
+        needs_recheck(PG_GETARG_OID(1), *place, {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
 }
 
 SQL_FUNCTION(advisory_ingest_guard_verdict) {
-    give_verdict(row_event(fcinfo, TRIGGER_EVENT_AFTER), *fcinfo->flinfo);
+    recheck_key(row_event(fcinfo, TRIGGER_EVENT_AFTER), *fcinfo->flinfo);
     return PointerGetDatum(nullptr);
 }
 
@@ -75,40 +74,4 @@ SQL_FUNCTION(advisory_ingest_drop_guard) {
 
 SQL_FUNCTION(advisory_ingest_map_guard) {
     PG_RETURN_INT32(static_cast<int32>(map_guard(relation_argument(fcinfo, 0, "index"))));
-}
-
-SQL_FUNCTION(advisory_ingest_get_or_create_id) {
-    const NullableDatum id = get_or_create_id(relation_argument(fcinfo, 0, "target"),
-                                              Argument::single(fcinfo, 1, "key"));
-    fcinfo->isnull = id.isnull;
-    return id.value;
-}
-
-SQL_FUNCTION(advisory_ingest_get_or_create) {
-    const Oid type = get_fn_expr_argtype(fcinfo->flinfo, 0);
-    const Oid table = get_typ_typrelid(type);
-    if (!OidIsValid(table))
-        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-                errmsg("type %s is not the row type of a table", format_type_be(type)),
-                errhint("Pass NULL::the_table as the first argument."));
-    get_or_create(table, PG_ARGISNULL(2) ? InvalidOid : PG_GETARG_OID(2),
-                  Argument::single(fcinfo, 1, "rows"), ResultRows(fcinfo));
-    return 0;
-}
-
-SQL_FUNCTION(advisory_ingest_oldest_first) {
-    Relation table = try_table_open(PG_GETARG_OID(0), AccessShareLock);
-    if (table == nullptr)
-        PG_RETURN_NULL();
-    StringInfoData names;
-    initStringInfo(&names);
-    for (const AttrNumber number : RowIdentity::of(table).columns)
-        appendStringInfo(&names, "%s, ",
-                         quote_identifier(get_attname(RelationGetRelid(table), number, false)));
-    table_close(table, AccessShareLock);
-    return CStringGetTextDatum(psprintf("%stableoid, ctid", names.data));
-}
-
-SQL_FUNCTION(advisory_ingest_may_commit) {
-    PG_RETURN_BOOL(may_commit());
 }

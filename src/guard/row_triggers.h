@@ -4,10 +4,10 @@
 //    the lock if the key is absent. If not, a 'skip' guard drops an inserted row here. No error is
 //    raised yet: ON CONFLICT may turn the row into an update, or the statement free the key.
 // 2. The server evaluates an AFTER trigger's WHEN clause as soon as the row has its index entries.
-//    There needs_verdict() enters the row in the key map and releases the lock. It spares the row
-//    step 3 if the key cannot have changed since step 1, and either was absent under that lock or
-//    is the one that the row had.
-// 3. At the end of the statement, give_verdict() locks and probes again, and raises if two rows
+//    There needs_recheck() enters the row in the partition map and releases the lock. It spares the
+//    row step 3 if the key cannot have changed since step 1, and either was absent under that lock
+//    or is the one that the row had.
+// 3. At the end of the statement, recheck_key() locks and probes again, and raises if two rows
 //    hold the key.
 //
 // Step 3 alone would be sound: of two writers that store and then probe, one sees the other. Steps
@@ -20,7 +20,7 @@ namespace advisory_ingest::guard {
 
 // Returns false if the row is to be skipped.
 bool claim_key(const TriggerData &event, FmgrInfo &call);
-bool needs_verdict(Oid leaf, ItemPointerData position, std::string_view guard);
-void give_verdict(const TriggerData &event, FmgrInfo &call);
+bool needs_recheck(Oid partition, ItemPointerData position, std::string_view guard);
+void recheck_key(const TriggerData &event, FmgrInfo &call);
 
 } // namespace advisory_ingest::guard

@@ -71,22 +71,15 @@ void add(const RowInFlight &row) {
     for (RowInFlight &outer : rows) {
         if (same_guard(*outer.table, *row.table)) {
             // A transaction's locks do not hold up its own nested statements.
-            outer.needs_verdict |= outer.lock.has_value();
+            outer.needs_recheck |= outer.lock.has_value();
             outer.old_key_is_taken |= row.lock && row.lock == outer.old_key;
-        } else if (outer.leaf == row.leaf && same_name(*outer.table, *row.table)) {
+        } else if (outer.partition == row.partition && same_name(*outer.table, *row.table)) {
             // Guards at two levels, in two schemas: take_stored() cannot tell their rows apart.
-            outer.needs_verdict = has_namesake = true;
+            outer.needs_recheck = has_namesake = true;
         }
     }
     rows.push_back(row);
-    rows.back().needs_verdict |= has_namesake;
-}
-
-bool is_announced(const KeyedTable &table, IndexKey key) {
-    return std::ranges::any_of(rows, [&](const RowInFlight &row) {
-        return !row.announced.empty() && !row.needs_verdict && !row.table->is_stale() &&
-               same_guard(*row.table, table) && table.rules().same(row.announced, key);
-    });
+    rows.back().needs_recheck |= has_namesake;
 }
 
 std::optional<RowInFlight> take_previous(const RowInFlight &next) {
@@ -95,9 +88,9 @@ std::optional<RowInFlight> take_previous(const RowInFlight &next) {
     });
 }
 
-std::optional<RowInFlight> take_stored(Oid leaf, std::string_view guard) {
+std::optional<RowInFlight> take_stored(Oid partition, std::string_view guard) {
     return take([&](const RowInFlight &row) {
-        return row.leaf == leaf && row.table->subject().name == guard;
+        return row.partition == partition && row.table->subject().name == guard;
     });
 }
 

@@ -5,7 +5,7 @@
 // released, at the statement's next row or at its end.
 #pragma once
 
-#include "guard/keyed_table.h"
+#include "probe/keyed_table.h"
 
 namespace advisory_ingest::guard {
 
@@ -13,27 +13,25 @@ struct RowInFlight {
     // The context in which the executor keeps the statement's state. All partitions share it.
     const void *statement;
     const KeyedTable *table;
-    Oid leaf = InvalidOid;
-    const KeyMaker *keys = nullptr; // for stored rows of that leaf
+    Oid partition = InvalidOid;
+    Oid index = InvalidOid;
+    const KeyMaker *keys = nullptr; // for stored rows of that partition
 
     ItemPointerData replaces{}; // for an update, the old version
     // Between two partitions a row holds no key, and a nested statement can take the old one.
     std::optional<LockId> old_key = std::nullopt; // not locked
     bool old_key_is_taken = false;
-    std::optional<uint64> new_key = std::nullopt; // its hash, if it is new to the leaf
+    std::optional<uint64> new_key = std::nullopt; // its hash, if it is new to the partition
     std::optional<LockId> lock = std::nullopt;
-    bool needs_verdict = true;
-    // For a row that moves, and whose key could yet change. If it does not, the row is spared a
-    // verdict, which an old duplicate would fail.
+    bool needs_recheck = true;
+    // For a row that moves, and whose key could yet change. If it does not, the row is spared the
+    // second check, which an old duplicate would fail.
     struct Origin {
-        Oid leaf;
+        Oid partition;
         ItemPointerData position;
         const KeyMaker *keys;
     };
     std::optional<Origin> should_have_key_of = std::nullopt;
-    // Set by get-or-create, for a row whose statement is yet to start: the key that it found
-    // absent.
-    IndexKey announced = {};
     ResourceOwner owner = CurrentResourceOwner;
 
     void unlock() const;
@@ -47,12 +45,9 @@ void watch(MemoryContext statement);
 // Takes over the row's lock.
 void add(const RowInFlight &row);
 
-// Whether the key is announced, and so locked and still absent.
-bool is_announced(const KeyedTable &table, IndexKey key);
-
 // Both leave it to the caller to unlock the row.
 std::optional<RowInFlight> take_previous(const RowInFlight &next);
-std::optional<RowInFlight> take_stored(Oid leaf, std::string_view guard);
+std::optional<RowInFlight> take_stored(Oid partition, std::string_view guard);
 
 } // namespace rows_in_flight
 

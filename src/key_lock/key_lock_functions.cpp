@@ -7,6 +7,11 @@ using namespace advisory_ingest;
 namespace {
 
 KeyNamespace namespace_argument(FunctionCallInfo fcinfo, int number) {
+    if (OidIsValid(PG_GET_COLLATION()) && !get_collation_isdeterministic(PG_GET_COLLATION()))
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("a value with a nondeterministic collation cannot be a key of a lock"),
+                errdetail("One value could have several spellings as text."),
+                errhint("Convert it to one spelling, and add COLLATE \"C\"."));
     return KeyNamespace(required_string(fcinfo, number, "namespace"));
 }
 

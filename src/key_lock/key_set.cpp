@@ -16,9 +16,20 @@ KeyLock lock_with_hash(uint64 hash) {
     return {uint64{LockTagHashCode(&tag)} << (64 - partition_bits) | hash >> partition_bits, hash};
 }
 
+// Keys are compared as bytes, which would make two locks of values that their type takes for equal.
+void require_bytewise_equality(const Argument &keys) {
+    const Oid type = getBaseType(keys.type);
+    if (keys.is_row || (TypeCategory(type) == TYPCATEGORY_STRING && type >= FirstUnpinnedObjectId))
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("a value of type %s cannot be a key of a lock", format_type_be(keys.type)),
+                errdetail("One value could have several spellings as text."),
+                errhint("Convert it to text in one spelling, with lower() for example."));
+}
+
 // Calls visit with the hash of each key's text.
 template <typename Visit>
 void hash_keys(const Argument &keys, uint64 seed, Visit visit) {
+    require_bytewise_equality(keys);
     const KeyReader reader(std::array{ColumnType{TEXTOID}});
     MemoryContext scratch = create_scratch_context();
     in_context(scratch, [&] {

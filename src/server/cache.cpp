@@ -53,6 +53,11 @@ void watch_domain(Oid type) {
     }
 }
 
+void watch_function(Oid function) {
+    if (function >= FirstUnpinnedObjectId)
+        watch({PROCOID, GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function))});
+}
+
 PlannedExpression plan_and_watch(Node *tree) {
     watch_domains_in(tree, nullptr);
     List *relations = NIL;

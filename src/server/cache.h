@@ -31,6 +31,7 @@ private:
 // These are for expressions that a cached object keeps. A change to the domain, or to a function or
 // domain in the expression, makes all objects stale.
 void watch_domain(Oid type);
+void watch_function(Oid function);
 struct PlannedExpression {
     Expr *tree;
     bool uses_users_code;

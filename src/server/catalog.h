@@ -25,7 +25,13 @@ std::optional<T> class_field(Oid relation, T FormData_pg_class::*field) {
     return value;
 }
 
-// The rows of a catalog in which the first column of an index holds an OID.
+// InvalidOid if there is no such relation.
+inline Oid owner_of(Oid relation) {
+    return class_field(relation, &FormData_pg_class::relowner).value_or(InvalidOid);
+}
+
+// The rows of a catalog in which the first column of an index, or with no index any column, holds
+// an OID.
 struct CatalogRows {
     Oid catalog;
     Oid index;
@@ -39,7 +45,8 @@ struct CatalogRows {
         ScanKeyData key;
         ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
         Relation relation = table_open(catalog, AccessShareLock);
-        SysScanDesc scan = systable_beginscan(relation, index, true, snapshot, 1, &key);
+        SysScanDesc scan =
+            systable_beginscan(relation, index, OidIsValid(index), snapshot, 1, &key);
         while (HeapTuple row = systable_getnext(scan))
             visit(row, RelationGetDescr(relation));
         systable_endscan(scan);

@@ -36,6 +36,14 @@ inline bool owns_relation(Oid relation, Oid role) {
 #endif
 }
 
+inline bool may_become(Oid role) {
+#if PG_VERSION_NUM >= 160000
+    return member_can_set_role(GetUserId(), role);
+#else
+    return is_member_of_role(GetUserId(), role);
+#endif
+}
+
 inline bool lock_held_by_me(const LOCKTAG &tag, LOCKMODE mode) {
 #if PG_VERSION_NUM >= 170000
     return LockHeldByMe(&tag, mode, false);

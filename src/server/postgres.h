@@ -48,8 +48,10 @@ extern "C" {
 #include <catalog/pg_collation.h>
 #include <catalog/pg_extension.h>
 #include <catalog/pg_inherits.h>
+#include <catalog/pg_operator.h>
 #include <catalog/pg_trigger.h>
 #include <catalog/pg_type.h>
+#include <commands/comment.h>
 #include <commands/defrem.h>
 #include <commands/event_trigger.h>
 #include <commands/extension.h>
@@ -59,6 +61,7 @@ extern "C" {
 #include <common/int.h>
 #include <common/pg_prng.h>
 #include <executor/executor.h>
+#include <executor/nodeModifyTable.h>
 #include <executor/spi.h>
 #include <fmgr.h>
 #include <funcapi.h>
@@ -70,6 +73,7 @@ extern "C" {
 #include <optimizer/optimizer.h>
 #include <parser/parse_coerce.h>
 #include <parser/parse_collate.h>
+#include <parser/parse_type.h>
 #include <pgstat.h>
 #include <port/pg_bswap.h>
 #include <replication/logicalworker.h>
@@ -97,6 +101,7 @@ extern "C" {
 #include <utils/lsyscache.h>
 #include <utils/memutils.h>
 #include <utils/numeric.h>
+#include <utils/partcache.h>
 #include <utils/rel.h>
 #include <utils/resowner.h>
 #include <utils/rls.h>

@@ -118,8 +118,9 @@ CREATE INDEX price_amount ON price (amount);
 INSERT INTO price VALUES (1.1), (1.2);
 SELECT advisory_ingest.guard_unique('price_amount');
 CALL advisory_ingest.remove_duplicates('price_amount');
-ALTER TABLE price ALTER amount TYPE int;
-SELECT is(state, 'unchecked', 'a new type can make keys equal')
+SELECT throws_ok('ALTER TABLE price ALTER amount TYPE int', '23505', NULL, 'a new type can make keys equal');
+ALTER TABLE price ALTER amount TYPE numeric(5, 1);
+SELECT is(state, 'clean', 'unless it is checked')
 FROM advisory_ingest.guards WHERE name = 'price_amount';
 
 SELECT * FROM finish();

@@ -107,7 +107,8 @@ BEGIN
     ELSIF NEW.note = 'ask' THEN
         EXECUTE format('SELECT get_or_create(NULL::%I, $1)', TG_TABLE_NAME) USING '[{"k": "n3"}, {"k": "n4"}]'::text;
     ELSIF NEW.note = 'locks' THEN
-        NEW.note := (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid());
+        NEW.note := (SELECT count(*) FROM pg_locks JOIN advisory_ingest.lock_kinds USING (objsubid)
+                     WHERE kind = 'guard_key' AND pid = pg_backend_pid());
     END IF;
     RETURN NEW;
 END $$;

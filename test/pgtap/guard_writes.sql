@@ -57,9 +57,11 @@ UPDATE t SET month = month - 1 WHERE k IN ('a', 'twin');
 SELECT is(pg_temp.months('a') || pg_temp.months('twin'), '{1,1,2}', 'a row that moves is not skipped');
 SELECT pg_temp.is_refused($$UPDATE t SET k = 'a' WHERE k = 'c'$$);
 SELECT pg_temp.is_refused($$UPDATE t SET k = 'a', month = 2 WHERE k = 'c'$$);
-MERGE INTO t USING (VALUES (1), (99), (3)) s (id) ON t.id = s.id
+PREPARE merge (text) AS MERGE INTO t USING (VALUES (1), (99), (3)) s (id) ON t.id = s.id
 WHEN MATCHED THEN UPDATE SET month = 3
-WHEN NOT MATCHED THEN INSERT (k, month) VALUES ('twin', 1);
+WHEN NOT MATCHED THEN INSERT (k, month) VALUES ($1, 1);
+SELECT pg_temp.is_refused($$EXECUTE merge('twin')$$);
+EXECUTE merge('merged');
 SELECT is(pg_temp.months('twin'), '{2,3}', 'MERGE tells its moves from its inserts');
 CREATE TABLE child (id int, month int, FOREIGN KEY (id, month) REFERENCES t ON UPDATE CASCADE);
 INSERT INTO child SELECT id, month FROM t WHERE k = 'twin';
@@ -149,15 +151,18 @@ END $$;
 CREATE TRIGGER touch AFTER INSERT ON u FOR EACH ROW EXECUTE FUNCTION touch();
 SELECT pg_temp.is_refused($$INSERT INTO u VALUES (4, 'a')$$);
 
+CREATE VIEW own_key_locks AS
+SELECT FROM pg_locks JOIN advisory_ingest.lock_kinds USING (objsubid) WHERE kind = 'guard_key' AND pid = pg_backend_pid();
+
 -- No lock outlives its statement, even if its row is never stored.
 INSERT INTO u VALUES (1, 'never stored') ON CONFLICT DO NOTHING;
 DO $$
 BEGIN
     INSERT INTO u VALUES (1, 'nor this') ON CONFLICT DO NOTHING;
-    ASSERT NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid());
+    ASSERT NOT EXISTS (SELECT FROM own_key_locks);
 END $$;
 SELECT throws_ok($$INSERT INTO u VALUES (1, 'fails')$$, '23505');
-SELECT is_empty($$SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()$$);
+SELECT is_empty($$SELECT 1 FROM own_key_locks$$);
 
 SELECT * FROM finish();
 ROLLBACK;

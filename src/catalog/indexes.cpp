@@ -1,0 +1,75 @@
+#include "catalog/indexes.h"
+
+#include "engine/index_key.h"
+#include "server/catalog.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+const FormData_pg_index &fields(HeapTuple row) {
+    return *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+}
+
+bool have_same_key(HeapTuple left, HeapTuple right) {
+    const auto same_in = [&](AttrNumber column) {
+        bool is_null = false;
+        return datum_image_eq(SysCacheGetAttr(INDEXRELID, left, column, &is_null),
+                              SysCacheGetAttr(INDEXRELID, right, column, &is_null), false, -1);
+    };
+    const auto same_tree_in = [&](AttrNumber column) {
+        return equal(stored_tree(left, column), stored_tree(right, column));
+    };
+    return fields(left).indisunique == fields(right).indisunique &&
+           fields(left).indnkeyatts == fields(right).indnkeyatts && same_in(Anum_pg_index_indkey) &&
+           same_in(Anum_pg_index_indclass) && same_in(Anum_pg_index_indcollation) &&
+           same_tree_in(Anum_pg_index_indexprs) && same_tree_in(Anum_pg_index_indpred);
+}
+
+} // namespace
+
+bool is_index(Oid relation) {
+    const char kind = get_rel_relkind(relation);
+    return kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX;
+}
+
+Oid table_of_index(Oid index) {
+    if (const Oid table = IndexGetRelation(index, true); OidIsValid(table))
+        return table;
+    if (const char *name = get_rel_name(index))
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("\"%s\" is not an index", name),
+                errhint("Create an index on the key, and name that."));
+    ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+            errmsg("index with OID %u does not exist", index));
+    pg_unreachable();
+}
+
+Oid find_index(Oid table, const char *name) {
+    const Oid found = get_relname_relid(name, get_rel_namespace(table));
+    return OidIsValid(found) && IndexGetRelation(found, true) == table ? found : InvalidOid;
+}
+
+// One scan sees exactly one valid copy.
+Oid valid_copy_of(Oid table, Oid index, Snapshot catalogs) {
+    HeapTuple original = nullptr;
+    Vector<HeapTuple> valid;
+    CatalogRows rows = indexes_of(table);
+    rows.snapshot = catalogs;
+    rows.for_each([&](HeapTuple row, TupleDesc) {
+        if (fields(row).indexrelid == index)
+            original = heap_copytuple(row);
+        else if (fields(row).indisvalid)
+            valid.push_back(heap_copytuple(row));
+    });
+    if (original != nullptr && fields(original).indisvalid)
+        return index;
+
+    Oid newest = InvalidOid;
+    if (original != nullptr && get_rel_relkind(index) == RELKIND_INDEX)
+        for (HeapTuple row : valid)
+            if (have_same_key(original, row))
+                newest = std::max(newest, fields(row).indexrelid);
+    return newest;
+}
+
+} // namespace advisory_ingest

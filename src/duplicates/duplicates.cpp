@@ -1,0 +1,217 @@
+#include "duplicates/duplicates.h"
+
+#include "catalog/guard_definition.h"
+#include "engine/index_key.h"
+#include "server/catalog.h"
+#include "server/insertion.h"
+#include "server/list.h"
+#include "server/rights.h"
+#include "server/scopes.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+const char *operator_sql(Relation index, int column, int16 strategy) {
+    const Oid type = index->rd_opcintype[column];
+    HeapTuple row =
+        catalog_row(OPEROID, get_opfamily_member(index->rd_opfamily[column], type, type, strategy));
+    const auto *found = reinterpret_cast<Form_pg_operator>(GETSTRUCT(row));
+    const char *sql =
+        psprintf("OPERATOR(%s.%s)", quote_identifier(get_namespace_name(found->oprnamespace)),
+                 NameStr(found->oprname));
+    ReleaseSysCache(row);
+    return sql;
+}
+
+void set_locally(const char *name, const char *value) {
+    set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+}
+
+// The owner sees all rows if the caller would, even where policies are forced on it.
+template <typename Body>
+void as_owner_of(Oid table, bool sees_all_rows, Body body) {
+    as_role(owner_of(table), [&] {
+        Oid owner = InvalidOid;
+        int flags = 0;
+        GetUserIdAndSecContext(&owner, &flags);
+        SetUserIdAndSecContext(owner, flags | (sees_all_rows ? SECURITY_NOFORCE_RLS : 0));
+        body();
+    });
+}
+
+// A cast of a user's type is its owner's code, and that need not be the table's owner.
+const char *as_text(const KeySql &key, const char *names) {
+    if (key.columns.size() > 1)
+        return psprintf("ROW(%s)::text", names);
+    return key.columns[0].type < FirstNormalObjectId
+               ? "k1::text"
+               : "CASE WHEN k1 IS DISTINCT FROM NULL THEN concat(k1) END";
+}
+
+// SELECT k1::text, copies FROM (
+//     SELECT value, count(*) FROM table WHERE predicate
+//     GROUP BY 1 HAVING count(*) > 1 ORDER BY 1 USING < OFFSET 0) AS keys (k1, copies)
+// WHERE k1 IS NOT NULL
+//
+// GROUP BY takes its equality from USING. OFFSET keeps the test for nulls from evaluating the key
+// before the predicate has passed the row.
+const char *duplicates_query(const KeySql &key, bool typed) {
+    const auto each = [&](auto spell) {
+        int number = 0;
+        return comma_list(key.columns,
+                          [&](const KeySql::Column &column) { return spell(column, ++number); });
+    };
+    const char *names = each([](auto &, int number) { return psprintf("k%d", number); });
+    return psprintf(
+        "SELECT %s, copies%s FROM (SELECT %s, count(*) FROM %s WHERE %s"
+        " GROUP BY %s HAVING count(*) > 1 ORDER BY %s OFFSET 0) AS keys (%s, copies) WHERE %s",
+        as_text(key, names), typed ? psprintf(", %s", names) : "",
+        each([](auto &column, int) { return column.value; }), qualified_name(key.table),
+        key.predicate, each([](auto &, int number) { return psprintf("%d", number); }),
+        each([](auto &column, int number) {
+            return psprintf("%d USING %s NULLS LAST", number, column.less);
+        }),
+        names, key.nulls_distinct ? psprintf("num_nulls(%s) = 0", names) : "true");
+}
+
+// In the active snapshot.
+template <typename OnRow>
+void for_each_duplicate(const KeySql &key, bool typed, OnRow on_row) {
+    as_owner_of(key.table, true, [&] {
+        for (const char *name : {"enable_indexscan", "enable_indexonlyscan", "enable_bitmapscan",
+                                 "row_security", "jit"})
+            set_locally(name, "off");
+        set_locally("enable_seqscan", "on");
+        set_locally("work_mem", psprintf("%d", maintenance_work_mem));
+        set_locally("hash_mem_multiplier", "1");
+
+        Receiver<OnRow> receiver(on_row);
+        SPIExecuteOptions options{};
+        options.read_only = true;
+        options.dest = &receiver;
+        with_spi([&] { SPI_execute_extended(duplicates_query(key, typed), &options); });
+    });
+}
+
+void require_right_to_read(const KeySql &key) {
+    const char *name = get_rel_name(key.table);
+    // Raises without USAGE.
+    LookupExplicitNamespace(get_namespace_name(get_rel_namespace(key.table)), false);
+    if (!may_select(key.table, key.columns_read))
+        aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(get_rel_relkind(key.table)), name);
+    if (check_enable_rls(key.table, InvalidOid, true) == RLS_ENABLED)
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("row security could hide duplicates in table \"%s\"", name),
+                errhint("Use a role to which the table's policies do not apply."));
+    // The query would read it under the owner's user mapping.
+    for (const ListCell &cell : cells(find_all_inheritors(key.table, AccessShareLock, nullptr)))
+        if (get_rel_relkind(lfirst_oid(&cell)) == RELKIND_FOREIGN_TABLE)
+            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                    errmsg("cannot look for duplicates in foreign table \"%s\"",
+                           get_rel_name(lfirst_oid(&cell))));
+}
+
+} // namespace
+
+KeySql::KeySql(Oid index_id) : table(IndexGetRelation(index_id, true)) {
+    // Either can be dropped while we wait for its lock.
+    Relation relation = OidIsValid(table) ? try_table_open(table, AccessShareLock) : nullptr;
+    Relation index = relation != nullptr ? try_relation_open(index_id, AccessShareLock) : nullptr;
+    if (index == nullptr || index->rd_rel->relam != BTREE_AM_OID)
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+                errmsg("%s is not a B-tree index",
+                       value_as_text(ObjectIdGetDatum(index_id), REGCLASSOID)));
+    if (RELATION_IS_OTHER_TEMP(relation))
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("cannot read temporary table \"%s\" of another session",
+                       RelationGetRelationName(relation)));
+
+    const std::optional<GuardDefinition> guard = guard_on(table, RelationGetRelationName(index));
+    nulls_distinct = guard ? guard->nulls_distinct : !index->rd_index->indnullsnotdistinct;
+    const KeyExpressions key = KeyExpressions::as_defined(index, relation);
+    columns_read = key.columns_read();
+
+    with_fixed_search_path([&] {
+        List *names = deparse_context_for(RelationGetRelationName(relation), table);
+        const auto sql = [&](void *tree) {
+            return deparse_expression(static_cast<Node *>(tree), names, false, false);
+        };
+        predicate = sql(make_ands_explicit(key.predicate));
+        for (int i = 0; i < list_length(key.columns); i++) {
+            auto *value = static_cast<Node *>(list_nth(key.columns, i));
+            const Oid type = get_typtype(index->rd_opcintype[i]) == TYPTYPE_PSEUDO
+                                 ? getBaseType(exprType(value))
+                                 : index->rd_opcintype[i];
+            const Oid collation = index->rd_indcollation[i];
+            columns.push_back(
+                {type,
+                 psprintf("((%s)::%s%s%s)", sql(value), format_type_with_typemod(type, -1),
+                          OidIsValid(collation) ? " COLLATE " : "",
+                          OidIsValid(collation) ? generate_collation_name(collation) : ""),
+                 operator_sql(index, i, BTLessStrategyNumber),
+                 operator_sql(index, i, BTEqualStrategyNumber)});
+        }
+    });
+    relation_close(index, AccessShareLock);
+    table_close(relation, NoLock);
+}
+
+void find_duplicates(Oid index, bool typed, const ReturnSetInfo &result) {
+    const KeySql key(index);
+    require_right_to_read(key);
+    Vector<Oid> types;
+    for (const Oid type : {TEXTOID, INT8OID})
+        types.push_back(type);
+    for (size_t i = 0; typed && i < key.columns.size(); i++)
+        types.push_back(key.columns[i].type);
+    bool matches = std::cmp_equal(types.size(), result.setDesc->natts);
+    for (int i = 0; matches && i < result.setDesc->natts; i++)
+        matches = TupleDescAttr(result.setDesc, i)->atttypid == types[i] &&
+                  TupleDescAttr(result.setDesc, i)->atttypmod == -1;
+    if (!matches)
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("the column definition list does not match the key of the index"));
+
+    for_each_duplicate(
+        key, typed, [&](TupleTableSlot *row) { tuplestore_puttupleslot(result.setResult, row); });
+}
+
+int64 count_duplicate_rows(Oid index) {
+    const KeySql key(index);
+    int64 rows = 0;
+    PushActiveSnapshot(GetLatestSnapshot());
+    for_each_duplicate(key, false, [&](TupleTableSlot *row) {
+        bool is_null = false;
+        rows += DatumGetInt64(slot_getattr(row, 2, &is_null)) - 1;
+    });
+    PopActiveSnapshot();
+    return rows;
+}
+
+uint64 run_as_owner(Oid table, const char *statement) {
+    uint64 rows = 0;
+    const auto run = [&] {
+        with_spi([&] {
+            if (SPI_execute(statement, false, 0) < 0)
+                ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                        errmsg("cannot run this statement as a table's owner"));
+            rows = SPI_processed;
+        });
+    };
+    const Oid owner = owner_of(table);
+    if (owner == GetUserId() || !has_privs_of_role(GetUserId(), owner) ||
+        !compat::may_become(owner)) {
+        run();
+        return rows;
+    }
+    // The table's triggers may rely on it, and the caller has all of the owner's rights anyway.
+    const char *search_path = pstrdup(namespace_search_path);
+    as_owner_of(table, check_enable_rls(table, InvalidOid, true) != RLS_ENABLED, [&] {
+        set_locally("search_path", search_path);
+        run();
+    });
+    return rows;
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,61 @@
+// The SQL functions that list a table's duplicated keys, and those that the clean-up needs.
+#include "catalog/guard_definition.h"
+#include "catalog/indexes.h"
+#include "duplicates/duplicates.h"
+#include "engine/arguments.h"
+#include "server/result.h"
+#include "server/statement.h"
+
+using namespace advisory_ingest;
+
+namespace {
+
+Datum list_duplicates(FunctionCallInfo fcinfo, bool typed) {
+    InitMaterializedSRF(fcinfo, typed ? MAT_SRF_USE_EXPECTED_DESC : 0);
+    find_duplicates(DatumGetObjectId(required_argument(fcinfo, 0, "index")), typed,
+                    *reinterpret_cast<ReturnSetInfo *>(fcinfo->resultinfo));
+    return 0;
+}
+
+} // namespace
+
+SQL_FUNCTION(advisory_ingest_find_duplicates) {
+    return list_duplicates(fcinfo, false);
+}
+
+SQL_FUNCTION(advisory_ingest_duplicated_keys) {
+    return list_duplicates(fcinfo, true);
+}
+
+SQL_FUNCTION(advisory_ingest_key_columns) {
+    const ResultRows rows(fcinfo);
+    const KeySql key(DatumGetObjectId(required_argument(fcinfo, 0, "index")));
+    for (const KeySql::Column &column : key.columns)
+        rows.add({ObjectIdGetDatum(key.table), text_field(key.predicate),
+                  ObjectIdGetDatum(column.type), text_field(column.value),
+                  text_field(column.equal)});
+    return 0;
+}
+
+SQL_FUNCTION(advisory_ingest_run_as_owner) {
+    PG_RETURN_INT64(run_as_owner(DatumGetObjectId(required_argument(fcinfo, 0, "target")),
+                                 required_string(fcinfo, 1, "statement")));
+}
+
+SQL_FUNCTION(advisory_ingest_note_progress) {
+    const Oid index = DatumGetObjectId(required_argument(fcinfo, 0, "index"));
+    const Oid table = table_of_index(index);
+    if (!compat::owns_relation(table, GetUserId()))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+    PreventCommandIfReadOnly("remove_duplicates()");
+    LockRelationOid(table, AccessShareLock);
+    const char *name = get_rel_name(index);
+    if (const auto guard = name != nullptr ? guard_on(table, name) : std::nullopt)
+        guard->note_progress(PG_ARGISNULL(1) ? nullptr : required_string(fcinfo, 1, "note"),
+                             DatumGetBool(required_argument(fcinfo, 2, "only_replace")));
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(advisory_ingest_may_commit) {
+    PG_RETURN_BOOL(may_commit());
+}

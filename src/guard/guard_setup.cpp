@@ -1,0 +1,174 @@
+#include "guard/guard_setup.h"
+
+#include "catalog/indexes.h"
+#include "catalog/inheritance.h"
+#include "probe/keyed_table.h"
+#include "server/catalog.h"
+#include "server/list.h"
+#include "server/statement.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+void run_ddl(const char *sql) {
+    with_spi([&] { SPI_execute(sql, false, 0); });
+}
+
+// Creates the triggers, or replaces them.
+void write_triggers(const GuardDefinition &guard) {
+    const char *table = qualified_name(guard.table);
+    const char *first = quote_identifier(guard.trigger_names()[0]);
+    const char *second = quote_identifier(guard.trigger_names()[1]);
+    const char *name = quote_literal_cstr(guard.index);
+
+    run_ddl(psprintf("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
+                     " EXECUTE FUNCTION advisory_ingest.guard_claim(%s, '%s', '%s')",
+                     first, table, name, guard.on_duplicate == OnDuplicate::skip ? "skip" : "error",
+                     guard.nulls_distinct ? "nulls distinct" : "nulls not distinct"));
+    run_ddl(psprintf(
+        "CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
+        " WHEN (advisory_ingest.guard_needs_verdict(%s::pg_catalog.text, NEW.tableoid, NEW.ctid))"
+        " EXECUTE FUNCTION advisory_ingest.guard_verdict(%s)",
+        second, table, name, name));
+    run_ddl(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s, ENABLE ALWAYS TRIGGER %s", table,
+                     first, second));
+}
+
+// Triggers fire in the order of their names, and "~" puts the guard after those that may change the
+// key. The number follows from the names so that one schema always dumps to the same text.
+const char *unused_trigger_name(Oid table, const char *index, Oid new_parent = InvalidOid) {
+    // CREATE OR REPLACE would overwrite a partition's own trigger of that name.
+    const List *tables = lcons_oid(new_parent, find_all_inheritors(table, NoLock, nullptr));
+    for (uint32 number = hash_combine(string_hash(get_rel_name(table), NAMEDATALEN),
+                                      string_hash(index, NAMEDATALEN));
+         ; number++) {
+        const char *name = psprintf("~guard_%08x", number);
+        if (std::ranges::none_of(cells(tables), [&](const ListCell &cell) {
+                return OidIsValid(get_trigger_oid(lfirst_oid(&cell), name, true));
+            }))
+            return name;
+    }
+}
+
+// The default lock on the index holds off a rename.
+Oid lock_own_table(Oid index, LOCKMODE mode, LOCKMODE index_mode = ShareUpdateExclusiveLock) {
+    const Oid table = table_of_index(index);
+    if (!compat::owns_relation(table, GetUserId()))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+    LockRelationOid(table, mode);
+    LockRelationOid(index, index_mode);
+    return table_of_index(index);
+}
+
+void check_guardable(const GuardDefinition &guard, Oid index_id) {
+    Relation table = table_open(guard.table, NoLock);
+    Relation index = index_open(index_id, NoLock);
+    if (table->rd_rel->relkind == RELKIND_MATVIEW)
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+                errmsg("\"%s\" is not a table", RelationGetRelationName(table)));
+    if (has_inheritance_children(guard.table))
+        raise_inheritance(guard);
+    if (!index->rd_index->indisvalid)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("index \"%s\" is not valid", guard.index),
+                errhint("Reindex it, or attach an index for each partition."));
+    if (index->rd_index->indisunique)
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+                errmsg("index \"%s\" is unique, and needs no guard", guard.index));
+    if (guard.on_duplicate == OnDuplicate::skip && table->rd_rel->relispartition)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("a guard on partition \"%s\" cannot skip duplicates",
+                       RelationGetRelationName(table)),
+                errdetail("A row that moves in from another partition would be lost."),
+                errhint("Guard an index of the partitioned table."));
+    // These raise what a writer would. Planning an expression can run the owner's functions.
+    create<KeyedTable>(*create<Dependencies>(), guard.table, index_id, guard.index);
+    as_role(table->rd_rel->relowner,
+            [&] { KeyExpressions::as_defined(index, table).before_storing(table); });
+    index_close(index, NoLock);
+    table_close(table, NoLock);
+}
+
+} // namespace
+
+void raise_inheritance(const GuardDefinition &guard) {
+    ereport(
+        ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+        errmsg("guard \"%s\" cannot cover the inheritance children of table \"%s\"", guard.index,
+               get_rel_name(guard.table)),
+        errdetail("An index has no entries for the rows of a child or of a hypertable's chunk."),
+        errhint("Send the rows through a stream: see advisory_ingest.create_stream()."));
+    pg_unreachable();
+}
+
+void set_guard(Oid index, OnDuplicate on_duplicate, bool nulls_distinct) {
+    const Oid table = lock_own_table(index, ShareRowExclusiveLock);
+    const char *name = get_rel_name(index);
+    const std::optional<GuardDefinition> existing = guard_on(table, name);
+    const GuardDefinition guard{table,
+                                existing ? existing->trigger : unused_trigger_name(table, name),
+                                name, on_duplicate, nulls_distinct};
+    check_guardable(guard, index);
+    write_triggers(guard);
+    // More rows may now count as equal, or the triggers may have been off.
+    guard.note_progress(nullptr);
+}
+
+void drop_guard(Oid index, bool if_exists) {
+    const Oid table = lock_own_table(index, AccessShareLock);
+    const std::optional<GuardDefinition> guard = guard_on(table, get_rel_name(index));
+    if (!guard) {
+        ereport(if_exists ? NOTICE : ERROR, errcode(if_exists ? 0 : ERRCODE_UNDEFINED_OBJECT),
+                errmsg("index \"%s\" has no guard%s", get_rel_name(index),
+                       if_exists ? ", skipping" : ""));
+        return;
+    }
+    for (const char *name : guard->trigger_names())
+        run_ddl(psprintf("DROP TRIGGER IF EXISTS %s ON %s", quote_identifier(name),
+                         qualified_name(table)));
+}
+
+size_t map_guard(Oid index) {
+    const Oid table = lock_own_table(index, RowExclusiveLock, AccessShareLock);
+    PreventCommandDuringRecovery("map_guard()");
+    const char *name = get_rel_name(index);
+    if (!guard_on(table, name))
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("index \"%s\" has no guard", name));
+    const KeyedTable &guarded = cached<KeyedTable>(index, [&](Dependencies &dependencies) {
+        return create<KeyedTable>(dependencies, table, index, name);
+    });
+    guarded.lock_map();
+    return guarded.fill_map();
+}
+
+void rename_index_of(GuardDefinition guard, const char *name) {
+    const auto triggers = guard.trigger_names();
+    Vector<const char *> disablings;
+    for (const ListCell &cell : cells(table_and_partitions(guard.table, ShareRowExclusiveLock))) {
+        const auto enabled = guard.triggers_on(lfirst_oid(&cell)).enabled;
+        for (size_t i = 0; i < triggers.size(); i++)
+            if (enabled[i] == TRIGGER_DISABLED || enabled[i] == TRIGGER_FIRES_ON_REPLICA)
+                disablings.push_back(
+                    psprintf("ALTER TABLE ONLY %s %s TRIGGER %s", qualified_name(lfirst_oid(&cell)),
+                             enabled[i] == TRIGGER_DISABLED ? "DISABLE" : "ENABLE REPLICA",
+                             quote_identifier(triggers[i])));
+    }
+    guard.index = name;
+    write_triggers(guard);
+    std::ranges::for_each(disablings, run_ddl);
+}
+
+void rename_triggers_of(const GuardDefinition &guard, Oid new_parent) {
+    GuardDefinition renamed = guard;
+    renamed.trigger = unused_trigger_name(guard.table, guard.index, new_parent);
+    const auto from = guard.trigger_names();
+    for (size_t i = 0; i < from.size(); i++)
+        if (OidIsValid(get_trigger_oid(guard.table, from[i], true)))
+            run_ddl(psprintf("ALTER TRIGGER %s ON %s RENAME TO %s", quote_identifier(from[i]),
+                             qualified_name(guard.table),
+                             quote_identifier(renamed.trigger_names()[i])));
+}
+
+} // namespace advisory_ingest::guard

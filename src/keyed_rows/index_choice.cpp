@@ -1,0 +1,121 @@
+#include "keyed_rows/index_choice.h"
+
+#include "catalog/guard_definition.h"
+#include "catalog/indexes.h"
+#include "server/catalog.h"
+
+namespace advisory_ingest::keyed_rows {
+
+namespace {
+
+bool is_integer(Relation table, AttrNumber number) {
+    const Oid type = getBaseType(TupleDescAttr(RelationGetDescr(table), number - 1)->atttypid);
+    return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+bool is_serial(Relation table, AttrNumber number) {
+    const auto *column = TupleDescAttr(RelationGetDescr(table), number - 1);
+    if (column->attisdropped || !is_integer(table, number))
+        return false;
+    if (column->attidentity != '\0')
+        return true;
+    const Node *value = strip_implicit_coercions(build_column_default(table, number));
+    return value != nullptr && IsA(value, FuncExpr) &&
+           reinterpret_cast<const FuncExpr *>(value)->funcid == F_NEXTVAL;
+}
+
+struct UniqueIndex {
+    Oid oid;
+    bool is_primary;
+    std::span<AttrNumber> columns;
+};
+
+// In one scan, which sees exactly one valid copy of an index that is being rebuilt.
+Vector<UniqueIndex> unique_indexes(Relation table) {
+    Vector<UniqueIndex> found;
+    indexes_of(RelationGetRelid(table)).for_each([&](HeapTuple row, TupleDesc) {
+        const auto *index = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+        if (index->indisunique && index->indisvalid)
+            found.push_back({index->indexrelid, index->indisprimary,
+                             copy_of(std::span(index->indkey.values, index->indnkeyatts))});
+    });
+    std::ranges::sort(found, {}, &UniqueIndex::oid);
+    return found;
+}
+
+Vector<NamedIndex> candidates(Relation table, const RowIdentity &identity) {
+    Vector<NamedIndex> found;
+    for (const GuardDefinition &guard : guards_of(RelationGetRelid(table)))
+        if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
+            found.push_back({index, guard.index});
+    if (!found.empty())
+        return found;
+
+    const Vector<UniqueIndex> indexes = unique_indexes(table);
+    for (const UniqueIndex &index : indexes) {
+        // With no id, a primary key such as a uuid stands in for one unless it is the only key.
+        const bool is_of_id = identity.id != InvalidAttrNumber
+                                  ? std::ranges::count(index.columns, identity.id) > 0
+                                  : index.is_primary && indexes.size() > 1;
+        if (!is_of_id)
+            found.push_back(NamedIndex::of(RelationGetRelid(table), index.oid));
+    }
+    return found;
+}
+
+} // namespace
+
+// The name is read first: an index that is still valid afterwards has not yet lost it.
+NamedIndex NamedIndex::of(Oid table, Oid index) {
+    for (;;) {
+        const char *name = get_rel_name(index);
+        if (name == nullptr)
+            ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                    errmsg("index with OID %u does not exist", index));
+        InvalidateCatalogSnapshot();
+        const Oid valid = valid_copy_of(table, index);
+        if (valid == index || !OidIsValid(valid))
+            return {index, name};
+        index = valid;
+    }
+}
+
+RowIdentity RowIdentity::of(Relation table) {
+    RowIdentity identity;
+    for (const UniqueIndex &index : unique_indexes(table))
+        if (index.is_primary)
+            for (const AttrNumber number : index.columns)
+                identity.columns.push_back(number);
+
+    Vector<AttrNumber> serials;
+    for (AttrNumber number = 1; number <= RelationGetNumberOfAttributes(table); number++)
+        if (is_serial(table, number))
+            serials.push_back(number);
+
+    if (identity.columns.size() == 1 && is_integer(table, identity.columns[0]))
+        return {identity.columns[0], identity.columns};
+    if (serials.size() == 1)
+        return {serials[0], serials};
+    return identity;
+}
+
+NamedIndex choose_index(Relation table, const RowIdentity &identity) {
+    const Vector<NamedIndex> indexes = candidates(table, identity);
+    if (indexes.empty())
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("table \"%s\" has no guard, and no unique index other than its id's",
+                       RelationGetRelationName(table)),
+                errhint("Create an index on the key, and call advisory_ingest.guard_unique()."));
+    if (indexes.size() > 1) {
+        StringInfoData names;
+        initStringInfo(&names);
+        for (const NamedIndex &index : indexes)
+            appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "", index.name);
+        ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_PARAMETER),
+                errmsg("table \"%s\" has more than one key", RelationGetRelationName(table)),
+                errhint("Name one of these indexes: %s.", names.data));
+    }
+    return indexes[0];
+}
+
+} // namespace advisory_ingest::keyed_rows

@@ -1,0 +1,27 @@
+// Which index get-or-create goes by, and which columns identify a row.
+#pragma once
+
+#include "server/memory.h"
+
+namespace advisory_ingest::keyed_rows {
+
+// The columns that tell the older of two twins: the id, or else the primary key.
+struct RowIdentity {
+    AttrNumber id = InvalidAttrNumber; // the integer primary key, or else the one serial column
+    Vector<AttrNumber> columns;
+
+    static RowIdentity of(Relation table);
+};
+
+struct NamedIndex {
+    Oid oid;
+    const char *name;
+
+    // If REINDEX CONCURRENTLY has just replaced the index, the one that has its place.
+    static NamedIndex of(Oid table, Oid index);
+};
+
+// The table's one guard, or else its one unique index other than the id's. Raises if in doubt.
+NamedIndex choose_index(Relation table, const RowIdentity &identity);
+
+} // namespace advisory_ingest::keyed_rows

@@ -1,0 +1,337 @@
+#include "keyed_rows/row_finder.h"
+
+#include "catalog/guard_definition.h"
+#include "catalog/indexes.h"
+#include "catalog/inheritance.h"
+#include "server/list.h"
+#include "server/rights.h"
+
+namespace advisory_ingest::keyed_rows {
+
+namespace {
+
+// The columns that the expressions read, in order, other than those already listed.
+void add_columns_of(List *expressions, Vector<AttrNumber> &columns) {
+    const List *variables = pull_var_clause(reinterpret_cast<Node *>(expressions), 0);
+    for (const ListCell &cell : cells(variables)) {
+        const AttrNumber number = lfirst_node(Var, &cell)->varattno;
+        if (number <= 0)
+            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                    errmsg("get-or-create needs an index on columns, not on the whole row"));
+        if (std::ranges::count(columns, number) == 0)
+            columns.push_back(number);
+    }
+}
+
+Expression *foreseeable_default(Relation table, AttrNumber number) {
+    const auto *column = TupleDescAttr(RelationGetDescr(table), number - 1);
+    watch_domain(column->atttypid);
+    Node *value = build_column_default(table, number);
+    if (value == nullptr)
+        value = reinterpret_cast<Node *>(
+            makeNullConst(column->atttypid, column->atttypmod, column->attcollation));
+    return contain_volatile_functions(value) ? nullptr : create<Expression>(value);
+}
+
+// jsonb_populate_record(a row of nulls, $1). With a null for the row, it would try each absent
+// field against the NOT NULL of its domain.
+Expression *make_object_to_row(TupleDesc description) {
+    const Row nulls = Row::of_nulls(description);
+    const Datum row =
+        HeapTupleGetDatum(heap_form_tuple(description, nulls.values.data(), nulls.nulls.data()));
+    List *arguments =
+        lappend(NIL, makeConst(description->tdtypeid, -1, InvalidOid, -1, row, false, false));
+    return create<Expression>(
+        reinterpret_cast<Node *>(makeFuncExpr(F_JSONB_POPULATE_RECORD, description->tdtypeid,
+                                              lappend(arguments, Expression::input(JSONBOID)),
+                                              InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)));
+}
+
+int64 integer_value(Datum value, size_t length) {
+    return length == sizeof(int16)   ? DatumGetInt16(value)
+           : length == sizeof(int32) ? DatumGetInt32(value)
+                                     : DatumGetInt64(value);
+}
+
+bool has_virtual_columns(TupleDesc description) {
+    for (int i = 0; i < description->natts; i++)
+        if (const char kind = TupleDescAttr(description, i)->attgenerated;
+            kind != '\0' && kind != ATTRIBUTE_GENERATED_STORED)
+            return true;
+    return false;
+}
+
+AttrNumber column_named(TupleDesc description, std::string_view name) {
+    for (int i = 0; i < description->natts; i++)
+        if (const auto *column = TupleDescAttr(description, i);
+            !column->attisdropped && name == NameStr(column->attname))
+            return column->attnum;
+    return InvalidAttrNumber;
+}
+
+// A partition can have its columns in another order than the table at the top.
+Row row_from(HeapTuple tuple, Relation partition, TupleDesc top) {
+    TupleDesc own = RelationGetDescr(partition);
+    const Row row = Row::of_nulls(top);
+    for (int i = 0; i < top->natts; i++) {
+        if (TupleDescAttr(top, i)->attisdropped)
+            continue;
+        const char *name = NameStr(TupleDescAttr(top, i)->attname);
+        const bool is_in_place =
+            i < own->natts && strcmp(name, NameStr(TupleDescAttr(own, i)->attname)) == 0;
+        row.values[i] =
+            heap_getattr(tuple, is_in_place ? i + 1 : column_named(own, name), own, &row.nulls[i]);
+    }
+    return row;
+}
+
+} // namespace
+
+// The index is looked up again by its name, which stays when promote() replaces it while we wait
+// for the table's lock.
+RowFinder &RowFinder::open(Oid table, Oid index) {
+    if (OidIsValid(index)) {
+        const char *name = get_rel_name(index);
+        LockRelationOid(table, AccessShareLock);
+        if (name != nullptr && get_rel_name(index) == nullptr)
+            if (const Oid successor = find_index(table, name); OidIsValid(successor))
+                index = successor;
+    }
+    return cached<RowFinder>(OidIsValid(index) ? index : table, [&](Dependencies &dependencies) {
+        return create<RowFinder>(dependencies, table, index);
+    });
+}
+
+RowFinder::RowFinder(Dependencies &dependencies, Oid table, Oid named_index) {
+    dependencies.add(table, AccessShareLock);
+    Relation relation = table_open(table, NoLock);
+    const char kind = relation->rd_rel->relkind;
+    if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+                errmsg("\"%s\" is not a table", RelationGetRelationName(relation)));
+    if (is_hypertable(table))
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("get-or-create cannot look into the chunks of hypertable \"%s\"",
+                       RelationGetRelationName(relation)));
+    description_ = CreateTupleDescCopy(RelationGetDescr(relation));
+    has_virtual_columns_ = has_virtual_columns(RelationGetDescr(relation));
+    identity_ = RowIdentity::of(relation);
+    const auto [index, name] = OidIsValid(named_index) ? NamedIndex::of(table, named_index)
+                                                       : choose_index(relation, identity_);
+
+    Relation index_relation = index_open(index, AccessShareLock);
+
+    const std::optional<GuardDefinition> guard = guard_on(table, name);
+    const bool is_unique =
+        index_relation->rd_index->indisunique && index_relation->rd_index->indimmediate;
+    if (!OidIsValid(valid_copy_of(table, index)) || !(guard || is_unique))
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("index \"%s\" does not keep its keys unique", name),
+                errdetail("It must be valid, and have a guard or be unique and not deferrable."));
+    table_ = create<KeyedTable>(dependencies, table, index, name);
+    writer_ = create<RowWriter>(relation, index_relation, identity_.id);
+    read_index(relation, index_relation,
+               guard ? guard->nulls_distinct : !index_relation->rd_index->indnullsnotdistinct);
+    // Or the call would deadlock with REINDEX TABLE when it comes to write.
+    index_close(index_relation, AccessShareLock);
+    table_close(relation, NoLock);
+
+    const auto fetch = [&](Returning returning) {
+        return Statement::make(
+            psprintf("SELECT %s FROM %s AS target WHERE tableoid OPERATOR(pg_catalog.=) $1"
+                     " AND ctid OPERATOR(pg_catalog.=) $2",
+                     result_expression(description_, identity_.id, returning),
+                     qualified_name(table)),
+            {OIDOID, TIDOID});
+    };
+    fetch_row_ = fetch(Returning::row);
+    if (identity_.id != InvalidAttrNumber)
+        fetch_id_ = fetch(Returning::id);
+    object_to_row_ = make_object_to_row(description_);
+    scratch_row_ = MakeSingleTupleTableSlot(description_, &TTSOpsVirtual);
+}
+
+void RowFinder::read_index(Relation table, Relation index, bool nulls_distinct) {
+    const KeyExpressions expressions =
+        KeyExpressions::as_defined(index, table).before_storing(table);
+    keys_ = create<KeyMaker>(expressions.planned(), nulls_distinct);
+
+    add_columns_of(expressions.columns, key_columns_);
+    if (key_columns_.empty())
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("get-or-create needs an index on columns, not on a constant"));
+    Vector<ColumnType> types;
+    Vector<AttrNumber> inputs;
+    for (const AttrNumber number : key_columns_) {
+        const auto *column = TupleDescAttr(description_, number - 1);
+        types.push_back({column->atttypid, column->atttypmod});
+        inputs.push_back(number);
+    }
+    key_reader_ = create<KeyReader>(std::span<const ColumnType>(types));
+
+    add_columns_of(expressions.predicate, inputs);
+    for (const AttrNumber number : inputs)
+        inputs_.push_back({number, foreseeable_default(table, number)});
+}
+
+WantedRow RowFinder::read_key(const Argument &key) const {
+    const std::span<Datum> parts = allocate<Datum>(key_columns_.size());
+    key.for_each([&](size_t index) { key_reader_->read(key, index, parts); });
+
+    WantedRow wanted{Row::of_nulls(description_)};
+    for (size_t i = 0; i < parts.size(); i++) {
+        wanted.row.values[key_columns_[i] - 1] = parts[i];
+        wanted.row.nulls[key_columns_[i] - 1] = false;
+        wanted.given = bms_add_member(wanted.given, key_columns_[i]);
+    }
+    compute_key(wanted, key.position(0));
+    return wanted;
+}
+
+WantedRow RowFinder::read_object(JsonbValue &object, const Position &position) const {
+    if (object.type == jbvNull)
+        position.raise_null();
+    if (object.type != jbvBinary || !JsonContainerIsObject(object.val.binary.data))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("%s must be a JSON object", position.describe()));
+
+    WantedRow wanted{Row::of_nulls(description_)};
+    JsonbIterator *fields = JsonbIteratorInit(object.val.binary.data);
+    JsonbValue field;
+    while (const JsonbIteratorToken token = JsonbIteratorNext(&fields, &field, true)) {
+        if (token != WJB_KEY)
+            continue;
+        const auto [length, name] = field.val.string;
+        const AttrNumber number = column_named(description_, std::string_view(name, length));
+        if (number == InvalidAttrNumber)
+            ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+                    errmsg("column \"%.*s\" of relation \"%s\" does not exist", length, name,
+                           get_rel_name(table_->table())));
+        wanted.given = bms_add_member(wanted.given, number);
+    }
+
+    HeapTupleData tuple{};
+    tuple.t_data = DatumGetHeapTupleHeader(
+        object_to_row_->evaluate(JsonbPGetDatum(JsonbValueToJsonb(&object))).value);
+    tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
+    heap_deform_tuple(&tuple, description_, wanted.row.values.data(), wanted.row.nulls.data());
+    compute_key(wanted, position);
+    return wanted;
+}
+
+void RowFinder::compute_key(WantedRow &wanted, const Position &position) const {
+    ExecClearTuple(scratch_row_);
+    std::ranges::copy(wanted.row.values, scratch_row_->tts_values);
+    std::ranges::copy(wanted.row.nulls, scratch_row_->tts_isnull);
+    for (const auto [number, default_value] : inputs_) {
+        if (bms_is_member(number, wanted.given))
+            continue;
+        if (default_value == nullptr)
+            ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+                    errmsg("%s has no value for column \"%s\"", position.describe(),
+                           NameStr(TupleDescAttr(description_, number - 1)->attname)),
+                    errdetail("Index \"%s\" depends on it, and its default is volatile.",
+                              table_->subject().name));
+        const NullableDatum value = default_value->evaluate();
+        scratch_row_->tts_values[number - 1] = value.value;
+        scratch_row_->tts_isnull[number - 1] = value.isnull;
+    }
+    ExecStoreVirtualTuple(scratch_row_);
+
+    wanted.key = keys_->key_of(scratch_row_);
+    if (!wanted.key.empty())
+        return;
+    if (!keys_->passes_predicate(scratch_row_))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("%s is outside the predicate of index \"%s\"", position.describe(),
+                       table_->subject().name));
+    ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+            errmsg("the key of %s is missing or has a null", position.describe()));
+}
+
+void RowFinder::require_select(Returning returning) const {
+    Vector<AttrNumber> columns;
+    columns.push_back(returning == Returning::row ? AttrNumber{InvalidAttrNumber} : identity_.id);
+    for (const Input &input : inputs_)
+        columns.push_back(input.number);
+    if (!may_select(table_->table(), columns))
+        aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table_->table()));
+}
+
+// The order of remove_duplicates: by identity with nulls last, then by place.
+bool RowFinder::is_older(const Found &left, const Found &right) const {
+    for (const AttrNumber number : identity_.columns) {
+        const int i = number - 1;
+        if (left.row.nulls[i] != right.row.nulls[i])
+            return right.row.nulls[i];
+        if (left.row.nulls[i])
+            continue;
+        const auto *column = TupleDescAttr(description_, i);
+        if (const int32 order = DatumGetInt32(FunctionCall2Coll(
+                &lookup_type_cache(column->atttypid, TYPECACHE_CMP_PROC_FINFO)->cmp_proc_finfo,
+                column->attcollation, left.row.values[i], right.row.values[i])))
+            return order < 0;
+    }
+    return left.partition != right.partition
+               ? left.partition < right.partition
+               : ItemPointerCompare(const_cast<ItemPointer>(&left.position),
+                                    const_cast<ItemPointer>(&right.position)) < 0;
+}
+
+RowFinder::Lookup RowFinder::find(IndexKey key, Returning returning) const {
+    Vector<Found> twins;
+    bool is_taken = false;
+    const auto start = [&] {
+        table_->require_usable_in_snapshot();
+        twins.clear();
+        is_taken = false;
+    };
+    const auto visit = [&](const Partition &partition, Relation relation, TupleTableSlot *version) {
+        ItemPointerData position = version->tts_tid;
+        // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
+        if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), version))
+            return true;
+        is_taken = true;
+        if (partition.is_detaching)
+            return true;
+        // The row's toasted values are read later.
+        if (partition.table != table_->table())
+            LockRelationOid(partition.table, AccessShareLock);
+        twins.push_back({row_from(ExecCopySlotHeapTuple(version), relation, description_),
+                         partition.table, position});
+        return true;
+    };
+    table_->for_each_version({.key = key, .is_likely_present = !last_key_was_new}, start, visit);
+
+    std::ranges::sort(twins, [&](auto &left, auto &right) { return is_older(left, right); });
+    for (const Found &twin : twins)
+        if (const std::optional<NullableDatum> result = result_for(twin, returning))
+            return {result, true};
+    return {std::nullopt, is_taken};
+}
+
+std::optional<NullableDatum> RowFinder::result_for(const Found &found, Returning returning) const {
+    if (has_virtual_columns_ ||
+        check_enable_rls(table_->table(), InvalidOid, false) == RLS_ENABLED) {
+        std::optional<NullableDatum> result;
+        const std::array place{ObjectIdGetDatum(found.partition), PointerGetDatum(&found.position)};
+        with_spi([&] {
+            (returning == Returning::id ? fetch_id_ : fetch_row_)
+                ->run(place, {.snapshot = GetActiveSnapshot(), .read_only = true});
+            result = statement_result();
+        });
+        return result;
+    }
+
+    const auto [values, nulls] = found.row;
+    if (returning == Returning::row)
+        return NullableDatum{
+            HeapTupleGetDatum(heap_form_tuple(description_, values.data(), nulls.data())), false};
+    const int id = identity_.id - 1;
+    return NullableDatum{nulls[id] ? 0
+                                   : Int64GetDatum(integer_value(
+                                         values[id], TupleDescAttr(description_, id)->attlen)),
+                         nulls[id]};
+}
+
+} // namespace advisory_ingest::keyed_rows

@@ -1,0 +1,188 @@
+#include "partition_map/partition_map.h"
+
+#include "server/catalog.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+// A step costs about as much as the probes that have called for it, and takes about a millisecond.
+constexpr size_t probes_per_step = 1024;
+constexpr size_t entries_per_step = 8192;
+// Counting each entry would have all of a partition's writers queue for its record.
+constexpr Hash entries_per_count = 64;
+
+} // namespace
+
+void PartitionMap::Keys::use_map(Dependencies &dependencies) {
+    map = get_relname_relid("key_map_idx", get_namespace_oid("advisory_ingest", false));
+    // To write on without it would leave its records complete and wrong.
+    if (!OidIsValid(map))
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("index \"advisory_ingest.key_map_idx\" does not exist"));
+    dependencies.add(map);
+    if (const std::optional<KeyShape> shape = rules->shape()) {
+        for (const Oid row_type : shape->row_types())
+            dependencies.add(row_type, AccessShareLock);
+        hashing_version = mix(seed, {shape->hashing_version()});
+    }
+}
+
+PartitionMap::PartitionMap(Partitions &partitions) : partitions_(&partitions) {
+    // So that they stay in this memory context.
+    members_.reserve(1);
+    records_.reserve(1);
+    mapped_.reserve(1);
+    unmapped_.reserve(1);
+}
+
+const MapRecord *PartitionMap::record_at(BlockNumber block) const {
+    const MapRecord *found =
+        std::ranges::lower_bound(records_, block, std::ranges::greater(), &MapRecord::block);
+    return found != records_.end() && found->block == block ? found : nullptr;
+}
+
+Hash PartitionMap::hash_for(uint64 key_hash) const {
+    return shorten_hash(mix(meta_.seed, {key_hash, partitions_->index()}));
+}
+
+// Matches partitions and records again if either have changed, and tells whether they had.
+bool PartitionMap::catch_up(const Keys &keys, Relation map) {
+    const uint64 generation = partitions_->refresh();
+    const IndexPages pages(map);
+    const MetaPage meta = pages.read_meta();
+    map_file_ = compat::file_number(map);
+    if (meta.kind == meta_.kind && meta.seed == meta_.seed &&
+        meta.custom_epoch == meta_.custom_epoch && generation == generation_ &&
+        keys.hashing_version == hashing_version_) {
+        meta_ = meta;
+        return false;
+    }
+
+    // An error from here on leaves a view that is read again before any use.
+    meta_ = {};
+    records_.clear();
+    if (meta.is_started_from(source))
+        MapRecords(pages).list(meta, records_);
+
+    members_.clear();
+    for (const Partition &partition : partitions_->all())
+        members_.push_back(
+            {partition, keys.hashing_version != 0 && partition.version != 0
+                            ? Identity{mix(keys.hashing_version, {partition.version})}
+                            : Identity::none});
+    std::ranges::sort(members_, {}, &Member::trigger);
+    mapped_.clear();
+    for (const MapRecord &record : records_) {
+        Member *member = member_with(record.trigger);
+        if (member != nullptr)
+            member->record = record;
+        mapped_.push_back(member != nullptr && member->is_mapped() ? member : nullptr);
+    }
+    unmapped_.clear();
+    for (const Member &member : members_)
+        if (!member.is_mapped())
+            unmapped_.push_back(member);
+    wanting_ = std::ranges::count_if(members_, &Member::wants_filling);
+    generation_ = generation;
+    hashing_version_ = keys.hashing_version;
+    meta_ = meta;
+    return true;
+}
+
+PartitionMap::Member *PartitionMap::member_with(Oid trigger) const {
+    Member *found = std::ranges::lower_bound(members_, trigger, {}, &Member::trigger);
+    return found != members_.end() && found->trigger == trigger ? found : nullptr;
+}
+
+void PartitionMap::find(Relation map, Hash hash, Vector<Entry> &found) const {
+    const Entry wanted = MapRecord{}.entry_for(hash);
+    if (meta_.is_started_from(source))
+        HashIndex(map, meta_).find<Entry>({&wanted, 1}, found, [](size_t) {});
+}
+
+void PartitionMap::add(Relation map, std::span<const Entry> entries) const {
+    HashIndex(map, meta_).add(entries, [&](const Group &full) {
+        full.remove_if([&](const Entry &entry) {
+            const MapRecord *record = record_at(MapRecord::block_of(entry));
+            return record != nullptr && record->outdates(entry);
+        });
+    });
+}
+
+PartitionMap::Candidates PartitionMap::candidates(const Keys &keys, uint64 key_hash) {
+    // A standby has no unlogged pages, and a reader need not wait for a REINDEX of them.
+    if (RecoveryInProgress() || !ConditionalLockRelationOid(keys.map, RowExclusiveLock))
+        return Candidates::all_of(*partitions_);
+
+    Relation map = index_open(keys.map, NoLock);
+    // A REINDEX has emptied it. The copy of the metapage would lead to pages that are gone.
+    if (map_file_ != compat::file_number(map))
+        catch_up(keys, map);
+    if (probes_until_step_ == 0) {
+        try_step(keys, map, entries_per_step);
+        probes_until_step_ = probes_per_step;
+    }
+    // A record that is unchanged after the search had all of its entries during it.
+    Vector<Entry> entries;
+    do {
+        entries.clear();
+        find(map, hash_for(key_hash), entries);
+    } while (catch_up(keys, map));
+    index_close(map, NoLock);
+    probes_until_step_ -= std::min(probes_until_step_, wanting_);
+
+    Vector<Partition> found;
+    for (const Entry &entry : entries) {
+        const MapRecord *record = record_at(MapRecord::block_of(entry));
+        const Partition *partition =
+            record != nullptr ? mapped_[record - records_.begin()] : nullptr;
+        if (partition != nullptr && entry == record->entry_for(entry.hash()) &&
+            std::ranges::count(found, *partition) == 0)
+            found.push_back(*partition);
+    }
+    const size_t likely = found.size();
+    for (const Partition &partition : unmapped_)
+        found.push_back(partition);
+    return {found, likely, generation_};
+}
+
+void PartitionMap::note_stored(const Keys &keys, Oid table, Oid index, uint64 key_hash) {
+    Relation map = index_open(keys.map, NoLock);
+    catch_up(keys, map);
+    const Partition *partition = partitions_->find(table);
+    if (partition == nullptr)
+        elog(ERROR, "relation %u is not a partition of the guarded table", table);
+    const Member member = *member_with(partition->trigger);
+    const MapRecord &record = member.record;
+    if (record.identity == Identity::none) {
+        // Whoever starts to fill it will read the row.
+    } else if (record.identity != member.identity || member.index != index) {
+        MapRecords(IndexPages(map)).retire(record.block);
+    } else {
+        const Entry entry = record.entry_for(hash_for(key_hash));
+        // A key that comes and goes must not pile up entries.
+        Vector<Entry> known;
+        find(map, entry.hash(), known);
+        if (std::ranges::count(known, entry) == 0) {
+            add(map, {&entry, 1});
+            if (entry.hash() % entries_per_count == 0)
+                count_entries(map, member);
+        }
+    }
+    index_close(map, NoLock);
+}
+
+// Most of the entries are stale once the B-tree has no room for half of them.
+void PartitionMap::count_entries(Relation map, const Member &member) {
+    const MapRecords records{IndexPages(map)};
+    const uint64 entries = records.count(member.record.block, entries_per_count);
+    if (entries < entries_per_step)
+        return;
+    Relation index = index_open(member.index, NoLock);
+    if (entries / 2 > uint64{RelationGetNumberOfBlocks(index)} * MaxIndexTuplesPerPage)
+        records.retire(member.record.block);
+    index_close(index, NoLock);
+}
+
+} // namespace advisory_ingest

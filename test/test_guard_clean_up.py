@@ -1,0 +1,54 @@
+"""remove_duplicates on tables that are out of the ordinary."""
+
+import pytest
+
+
+def clean_up(conn, options=""):
+    return conn.rows(f"CALL advisory_ingest.remove_duplicates('i'{options})")[0][:2]
+
+
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_it_removes_what_a_damaged_unique_index_has_let_in(db, conn, rows):
+    fold = "CREATE OR REPLACE FUNCTION fold(k text) RETURNS text IMMUTABLE LANGUAGE sql RETURN {}"
+    conn.execute(
+        f"""{fold.format("k")};
+            CREATE TABLE t (id serial PRIMARY KEY, k text); CREATE UNIQUE INDEX i ON t (fold(k));
+            INSERT INTO t (k) SELECT letter || n FROM unnest('{{a,A}}'::text[]) letter, generate_series(1, {rows}) n;
+            INSERT INTO t (k) SELECT n FROM generate_series(1, 5000) n; ANALYZE t;
+            {fold.format("lower(k)")}"""
+    )
+    cleaner = db.connect()
+    assert clean_up(cleaner, ", dry_run => true") == (rows, 0)
+    assert clean_up(cleaner) == (rows, 0)
+    cleaner.execute("REINDEX INDEX i")
+
+
+@pytest.mark.parametrize(
+    "name", ["listed", "l", "p", "ranked", "twins", "removed", "keys", "loser", "kept", "child"]
+)
+def test_the_names_in_its_own_statements_are_free(conn, name):
+    conn.execute(
+        f"""CREATE TABLE {name} (id int PRIMARY KEY, {name} text, place int, leaf int, tid int, copies int);
+            CREATE INDEX i ON {name} ({name}); INSERT INTO {name} VALUES (1, 'a'), (2, 'a');
+            CREATE TABLE below ({name} int REFERENCES {name}); INSERT INTO below VALUES (2)"""
+    )
+    assert clean_up(conn, f", keep => '{name}.id', repoint => true") == (1, 0)
+    assert conn.column("TABLE below") == [1]
+
+
+def test_children_keep_their_periods(conn):
+    if conn.info.server_version < 180000:
+        pytest.skip("PERIOD came with PostgreSQL 18")
+    conn.execute(
+        """CREATE TABLE t (id int4range, valid int4range, k text, PRIMARY KEY (id, valid WITHOUT OVERLAPS));
+           CREATE TABLE child (parent int4range, valid int4range, FOREIGN KEY (parent, PERIOD valid) REFERENCES t);
+           INSERT INTO t VALUES ('[1,2)', '[0,100)', 'a'), ('[2,3)', '[0,50)', 'a'),
+                                ('[3,4)', '[0,10)', 'b'), ('[4,5)', '[0,50)', 'b');
+           INSERT INTO child VALUES ('[2,3)', '[10,20)'), ('[4,5)', '[30,40)');
+           CREATE INDEX i ON t (k)"""
+    )
+    assert clean_up(conn, ", repoint => true") == (1, 1)
+    assert conn.rows("SELECT parent::text, valid::text FROM child ORDER BY 1") == [
+        ("[1,2)", "[10,20)"),
+        ("[4,5)", "[30,40)"),
+    ]

@@ -1,0 +1,154 @@
+"""Whose rights a table's code runs with, and what row security keeps hidden."""
+
+import psycopg
+import pytest
+from psycopg import errors
+
+TENANT = """
+    CREATE ROLE tenant; CREATE ROLE neighbour;
+    GRANT CREATE ON SCHEMA public TO tenant, neighbour;
+    CREATE FUNCTION note() RETURNS text IMMUTABLE LANGUAGE plpgsql
+    AS $$ BEGIN RAISE NOTICE 'run by %', current_user; RETURN ''; END $$;
+    CREATE FUNCTION noted(k text) RETURNS text IMMUTABLE LANGUAGE plpgsql
+    AS $$ BEGIN RETURN k || public.note(); END $$;
+    CREATE FUNCTION note_row() RETURNS trigger LANGUAGE plpgsql
+    AS $$ BEGIN PERFORM note(); RETURN NULL; END $$;
+    SET ROLE tenant;
+    CREATE TABLE t (id int PRIMARY KEY, k text, g text GENERATED ALWAYS AS (k || note()) STORED);
+    CREATE INDEX t_k ON t (noted(k), g) WHERE k <> note();
+    INSERT INTO t VALUES (1, 'a'), (2, 'a');
+    CREATE TRIGGER noted AFTER DELETE ON t FOR EACH ROW EXECUTE FUNCTION note_row();
+    RESET ROLE
+"""
+
+
+def roles_that_run_code(db, *statements):
+    roles = set()
+    conn = db.connect()
+    conn.add_notice_handler(
+        lambda notice: notice.message_primary.startswith("run by ")
+        and roles.add(notice.message_primary.split()[-1])
+    )
+    for statement in statements:
+        conn.execute(statement)
+    return roles
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT advisory_ingest.guard_unique('t_k')",
+        "SELECT advisory_ingest.find_duplicates('t_k')",
+        "CALL advisory_ingest.remove_duplicates('t_k', dry_run => true)",
+        "CALL advisory_ingest.remove_duplicates('t_k')",
+        "DO $$ BEGIN PERFORM advisory_ingest.promote('t_k'); EXCEPTION WHEN SQLSTATE '55000' THEN END $$",
+    ],
+)
+def test_a_tables_code_runs_as_its_owner(db, statement):
+    db.execute(f"{TENANT}; SELECT advisory_ingest.guard_unique('t_k')")
+    assert roles_that_run_code(db, statement) == {"tenant"}
+
+
+def test_a_childs_code_runs_as_its_own_owner(db, conn):
+    conn.execute(
+        f"""{TENANT}; GRANT SELECT, REFERENCES ON t TO neighbour;
+            SET ROLE neighbour;
+            CREATE TABLE child (parent int REFERENCES t); INSERT INTO child VALUES (2);
+            CREATE TRIGGER noted AFTER UPDATE ON child FOR EACH ROW EXECUTE FUNCTION note_row()"""
+    )
+    clean_up = "CALL advisory_ingest.remove_duplicates('t_k', repoint => true)"
+    assert roles_that_run_code(db, clean_up) == {"tenant", "neighbour"}
+    assert conn.column("TABLE child") == [1]
+
+
+def test_a_types_cast_runs_as_nobody(db, conn):
+    conn.execute(
+        f"""{TENANT}; SET ROLE neighbour;
+            CREATE TYPE mood AS ENUM ('up');
+            CREATE FUNCTION spell(mood) RETURNS text LANGUAGE sql RETURN note();
+            CREATE CAST (mood AS text) WITH FUNCTION spell(mood);
+            RESET ROLE;
+            CREATE TABLE u (k mood); CREATE INDEX u_k ON u (k); INSERT INTO u VALUES ('up'), ('up')"""
+    )
+    find = "SELECT * FROM advisory_ingest.find_duplicates('u_k')"
+    assert roles_that_run_code(db, find) == set()
+    assert conn.rows(find) == [("up", 2)]
+
+
+def test_only_those_who_can_be_the_owner_run_statements_as_the_owner(db, conn):
+    conn.execute(f"{TENANT}; SET ROLE neighbour")
+    with pytest.raises(errors.InsufficientPrivilege):
+        conn.execute("SELECT advisory_ingest.run_as_owner('t', 'DELETE FROM t')")
+
+
+SECRETS = """
+    CREATE ROLE reader; CREATE ROLE writer;
+    CREATE TABLE t (id serial, k text, tenant text DEFAULT 'theirs', part int DEFAULT 0,
+                    owner text GENERATED ALWAYS AS (tenant) STORED) {};
+    INSERT INTO t (k) VALUES ('taken');
+    ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY own ON t USING (owner = current_user);
+    GRANT SELECT ON t TO reader, writer; GRANT INSERT ON t TO writer;
+    GRANT USAGE ON SEQUENCE t_id_seq TO writer
+"""
+PARTITIONED = "PARTITION BY HASH (k); CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0)"
+INDEXES = {
+    mode: f"CREATE INDEX t_k ON t (k); SELECT advisory_ingest.guard_unique('t_k', '{mode}')"
+    for mode in ("error", "skip")
+} | {"unique": "CREATE UNIQUE INDEX t_k ON t (k)"}
+
+
+@pytest.mark.parametrize("layout", ["", PARTITIONED], ids=["plain", "partitioned"])
+@pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
+@pytest.mark.parametrize("role", ["reader", "writer"])
+def test_a_role_that_may_not_insert_a_row_does_not_learn_whether_its_key_exists(db, conn, layout, index, role):
+    conn.execute(f"{SECRETS.format(layout)}; {index}")
+    conn.execute(f"SET ROLE {role}; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    db.execute("INSERT INTO t (k) VALUES ('newer')")
+
+    def error_of(statement):
+        with pytest.raises(psycopg.Error) as raised, conn.transaction():
+            conn.execute(statement)
+        return raised.value.sqlstate, str(raised.value)
+
+    for statement in [
+        "SELECT get_or_create_id('t', '%s')",
+        """SELECT get_or_create(NULL::t, '{"k": "%s"}')""",
+        "INSERT INTO t (k) VALUES ('%s')",
+    ]:
+        (error,) = {error_of(statement % key) for key in ("taken", "newer", "free")}
+        assert error[0] == "42501"
+
+
+def test_a_row_that_the_policy_allows_is_still_skipped(conn):
+    conn.execute(f"{SECRETS.format('')}; {INDEXES['skip']}; SET ROLE writer")
+    assert conn.execute("INSERT INTO t (k, tenant) VALUES ('taken', 'writer')").rowcount == 0
+
+
+def test_get_or_create_returns_the_twin_that_the_role_can_see(conn):
+    conn.execute(
+        f"""{SECRETS.format('')}; INSERT INTO t (k, tenant) VALUES ('taken', 'reader');
+            {INDEXES['error']}; SET ROLE reader"""
+    )
+    assert conn.value("SELECT get_or_create_id('t', 'taken')") == 2
+
+
+@pytest.mark.parametrize("forced", [False, True])
+def test_an_archive_shows_no_more_than_its_table(conn, forced):
+    conn.execute(
+        f"""{SECRETS.format('')}; INSERT INTO t (k) VALUES ('taken'); {INDEXES['error']};
+            CREATE ROLE owner; ALTER TABLE t OWNER TO owner;
+            ALTER TABLE t {'' if forced else 'NO'} FORCE ROW LEVEL SECURITY;
+            GRANT pg_read_all_data TO reader;
+            ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO writer, PUBLIC"""
+    )
+    conn.execute("CALL advisory_ingest.remove_duplicates('t_k')")
+    archived = "SELECT count(*) FROM advisory_ingest.t_k_removed"
+    assert conn.value(archived) == 1
+    conn.execute("SET ROLE reader")
+    assert conn.value(archived) == 0
+    conn.execute("SET ROLE owner")
+    assert conn.value(archived) == (0 if forced else 1)
+    conn.execute("SET ROLE writer")
+    with pytest.raises(errors.InsufficientPrivilege):
+        conn.value(archived)

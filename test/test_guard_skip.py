@@ -1,0 +1,107 @@
+"""'skip' drops a row only where that loses nothing."""
+
+import random
+
+import pytest
+from psycopg import errors
+
+COLUMNS = "(id int, k text, part int DEFAULT 0, note text, PRIMARY KEY (id, part))"
+TABLES = {
+    "plain": (f"CREATE TABLE t {COLUMNS}", "t"),
+    "routed": (f"CREATE TABLE t {COLUMNS} PARTITION BY LIST (part); CREATE TABLE t0 PARTITION OF t DEFAULT", "t"),
+}
+TABLES["direct"] = (TABLES["routed"][0], "t0")
+GUARD = "CREATE INDEX t_k ON t (k); SELECT advisory_ingest.guard_unique('t_k', 'skip')"
+
+
+@pytest.fixture(params=TABLES)
+def target(conn, request):
+    """The table to write to. It has 'a' once and 'twin' twice."""
+    create, name = TABLES[request.param]
+    conn.execute(f"{create}; INSERT INTO t VALUES (1, 'a'), (2, 'twin'), (3, 'twin'); {GUARD}")
+    return name
+
+
+@pytest.mark.parametrize(
+    "form", ["{}", "WITH done AS ({}) SELECT", "DO $$ BEGIN {}; END $$"], ids=["plain", "with", "nested"]
+)
+def test_an_upsert_on_another_index_updates_or_is_refused(db, conn, target, form):
+    upsert = f"""INSERT INTO {target} VALUES (%d, 'a', 0, 'new')
+                 ON CONFLICT (id, part) DO UPDATE SET note = excluded.note"""
+    db.execute(form.format(upsert % 1))
+    assert conn.column("SELECT note FROM t WHERE k = 'a'") == ["new"]
+    with pytest.raises(errors.UniqueViolation, match='"t_k"'):
+        db.execute(form.format(upsert % 9))
+
+
+def test_a_merge_that_could_update_is_refused(conn, target):
+    merge = f"""MERGE INTO {target} AS old USING (VALUES (8, 'b'), (9, 'b')) AS new (id, k) ON old.k = new.k
+                %s WHEN NOT MATCHED THEN INSERT VALUES (new.id, new.k)"""
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute(merge % "WHEN MATCHED THEN UPDATE SET note = 'again'")
+    assert conn.execute(merge % "").rowcount == 1
+
+
+def test_statements_that_only_insert_still_skip(conn, target):
+    conn.execute("CREATE TABLE other (n int UNIQUE)")
+    insert = f"INSERT INTO {target} VALUES (1, 'a'), (9, 'twin')"
+    for statement in [
+        insert,
+        f"{insert} ON CONFLICT DO NOTHING",
+        f"WITH also AS (INSERT INTO other VALUES (1) ON CONFLICT (n) DO UPDATE SET n = 2) {insert}",
+        f"WITH also AS (UPDATE t SET note = 'seen') {insert}",
+    ]:
+        assert conn.execute(statement).rowcount == 0
+    with conn.cursor().copy(f"COPY {target} (id, k) FROM STDIN") as copy:
+        copy.write("1\ta\n9\tb\n")
+    assert conn.value("SELECT count(*) FROM t") == 4
+
+
+@pytest.mark.parametrize("moved", ["id = 3", "k = 'twin'"])
+@pytest.mark.parametrize(
+    "move",
+    [
+        "WITH gone AS (DELETE FROM t WHERE {moved} RETURNING *) INSERT INTO {target} TABLE gone",
+        """CREATE TEMPORARY TABLE aside AS SELECT * FROM t WHERE {moved};
+           DELETE FROM t WHERE {moved}; INSERT INTO {target} TABLE aside""",
+    ],
+    ids=["one statement", "two"],
+)
+def test_an_old_twin_is_not_lost_in_a_move(conn, target, moved, move):
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute(move.format(moved=moved, target=target))
+    conn.execute(move.format(moved="k = 'a'", target=target))
+    assert conn.value("SELECT count(*) FROM t") == 3
+
+
+def test_random_moves_lose_no_row(conn, target):
+    rng = random.Random(3)
+    conn.execute(
+        f"""SELECT advisory_ingest.drop_guard('t_k'); DROP INDEX t_k;
+            INSERT INTO t SELECT i, (i * i % 37)::text FROM generate_series(4, 30) i; {GUARD}"""
+    )
+    rows, refusals = conn.rows("TABLE t ORDER BY id"), 0
+    for _ in range(100):
+        ids = rng.sample(range(1, 31), rng.randint(1, 2))
+        try:
+            with conn.transaction():
+                conn.execute("UPDATE t SET note = note WHERE id = %s", [rng.choice(ids)])
+                gone = conn.rows("DELETE FROM t WHERE id = ANY (%s) RETURNING id, k", [ids])
+                for row in gone * 2:
+                    conn.execute(f"INSERT INTO {target} VALUES (%s, %s)", row)
+        except errors.UniqueViolation:
+            refusals += 1
+        assert conn.rows("TABLE t ORDER BY id") == rows
+    assert 0 < refusals < 100
+
+
+@pytest.mark.parametrize("style", [[], ["--inserts"]], ids=["copy", "inserts"])
+def test_an_old_twin_is_not_lost_in_a_restore_of_data(db, conn, target, style):
+    dump = ["pg_dump", "--data-only", "--table=t*", *style]
+    plain, unguarded = db.run(*dump), db.run(*dump, "--disable-triggers")
+    conn.execute("TRUNCATE t")
+    restore = ["psql", "-X", "--set=ON_ERROR_STOP=on", "--single-transaction", "--file=-"]
+    with pytest.raises(RuntimeError, match='violates unique constraint "t_k"'):
+        db.run(*restore, input=plain)
+    db.run(*restore, input=unguarded)
+    assert conn.value("SELECT count(*) FROM t") == 3
