@@ -130,6 +130,7 @@ PartitionMap::Candidates PartitionMap::candidates(const Keys &keys, uint64 key_h
         find(map, hash_for(key_hash), entries);
     } while (catch_up(keys, map));
     index_close(map, NoLock);
+    last_new_key_ = entries.empty() ? std::optional(key_hash) : std::nullopt;
     probes_until_step_ -= std::min(probes_until_step_, wanting_);
 
     Vector<Partition> found;
@@ -163,7 +164,8 @@ void PartitionMap::note_stored(const Keys &keys, Oid table, Oid index, uint64 ke
         const Entry entry = record.entry_for(hash_for(key_hash));
         // A key that comes and goes must not pile up entries.
         Vector<Entry> known;
-        find(map, entry.hash(), known);
+        if (std::exchange(last_new_key_, std::nullopt) != key_hash)
+            find(map, entry.hash(), known);
         if (std::ranges::count(known, entry) == 0) {
             add(map, {&entry, 1});
             if (entry.hash() % entries_per_count == 0)
