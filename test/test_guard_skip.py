@@ -74,6 +74,13 @@ def test_an_old_twin_is_not_lost_in_a_move(conn, target, moved, move):
     assert conn.value("SELECT count(*) FROM t") == 3
 
 
+def test_nor_is_one_that_the_same_transaction_wrote_before_the_guard(conn):
+    conn.execute(f"BEGIN; CREATE TABLE t {COLUMNS}; INSERT INTO t VALUES (1, 'a'), (2, 'a'); {GUARD}")
+    conn.execute("DELETE FROM t WHERE id = 2; UPDATE t SET note = 'seen'")
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute("INSERT INTO t VALUES (2, 'a')")
+
+
 def test_random_moves_lose_no_row(conn, target):
     rng = random.Random(3)
     conn.execute(

@@ -220,6 +220,22 @@ def test_an_update_lets_go_of_functions_that_stood_in_for_built_in_ones(old):
     db.execute(drop)
 
 
+def test_an_update_protects_archives_and_doubts_a_clean_table(old):
+    db = old.create_database()
+    db.execute(
+        """CREATE TABLE t (k int); ALTER TABLE t ENABLE ROW LEVEL SECURITY; INSERT INTO t VALUES (1), (1);
+           CREATE INDEX t_k ON t (k); SELECT advisory_ingest.guard_unique('t_k');
+           CALL advisory_ingest.remove_duplicates('t_k'); CREATE ROLE auditor IN ROLE pg_read_all_data"""
+    )
+    install_this_version(old)
+    db.execute(UPDATE)
+    conn = db.connect()
+    assert conn.value("SELECT state FROM advisory_ingest.guards") == "unchecked"
+    assert conn.rows("TABLE advisory_ingest.t_k_removed") == [(1,)]
+    conn.execute("SET ROLE auditor")
+    assert conn.rows("TABLE advisory_ingest.t_k_removed") == []
+
+
 def test_before_the_update_every_function_names_the_command(old):
     db, check = store_everything(old)
     install_this_version(old)

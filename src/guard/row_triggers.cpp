@@ -204,7 +204,7 @@ Change kind_of_insert(const KeyedTable &table, const std::optional<RowInFlight> 
     return change;
 }
 
-// Anyone can call needs_recheck(), with any position.
+// Anyone can call the function of the WHEN clause, with any position.
 bool is_within(Oid partition, const ItemPointerData &position) {
     Relation relation = table_open(partition, NoLock);
     const BlockNumber blocks = RelationGetNumberOfBlocks(relation);
@@ -243,7 +243,7 @@ Holders claim(RowInFlight &row, const std::optional<RowInFlight> &previous,
 // A row must not give way to one that new transactions no longer see. And if the transaction has
 // deleted a row with this key, it may be moving an old duplicate.
 bool may_give_way_to(const Holders &holders) {
-    return holders.is_any_attached && holders.own_net_deletes <= 0;
+    return holders.is_any_attached && !holders.were_more;
 }
 
 } // namespace

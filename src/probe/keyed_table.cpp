@@ -19,6 +19,22 @@ bool committed_after(Snapshot snapshot, TransactionId writer) {
            TransactionIdDidCommit(writer);
 }
 
+// A row version that this transaction has written (-1) or deleted (+1).
+struct OwnChange {
+    CommandId command;
+    int undone;
+};
+
+// Undoes the changes from the last to the first. An update undoes its write before its deletion.
+bool were_more_before(std::span<OwnChange> changes) {
+    std::ranges::sort(changes, [](const OwnChange &left, const OwnChange &right) {
+        return std::pair(right.command, left.undone) < std::pair(left.command, right.undone);
+    });
+    int surplus = 0;
+    return std::ranges::any_of(
+        changes, [&](const OwnChange &change) { return (surplus += change.undone) > 0; });
+}
+
 } // namespace
 
 // A stale KeyedTable lives to the end of the transaction, so its successor finds this in place.
@@ -196,7 +212,9 @@ TransactionId KeyedTable::count(const KeySearch &search, Holders &holders) const
         TransactionId inserter = InvalidTransactionId;
         TransactionId changer = InvalidTransactionId;
         bool may_have_missed = false;
+        Vector<OwnChange> own_changes;
         const auto start = [&] {
+            own_changes.clear();
             holders = {};
             inserter = changer = InvalidTransactionId;
         };
@@ -205,11 +223,11 @@ TransactionId KeyedTable::count(const KeySearch &search, Holders &holders) const
             InitDirtySnapshot(dirty);
             HeapTupleHeader version = ExecFetchSlotHeapTuple(row, false, nullptr)->t_data;
             if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(version)))
-                holders.own_net_deletes--;
+                own_changes.push_back({HeapTupleHeaderGetCmin(version), -1});
             if (!table_tuple_satisfies_snapshot(table, row, &dirty)) {
                 const TransactionId deleter = deleter_of(version);
                 if (TransactionIdIsCurrentTransactionId(deleter))
-                    holders.own_net_deletes++;
+                    own_changes.push_back({HeapTupleHeaderGetCmax(version), +1});
                 else
                     may_have_missed |= committed_after(GetActiveSnapshot(), deleter);
             } else if (TransactionIdIsValid(dirty.xmin)) {
@@ -226,6 +244,7 @@ TransactionId KeyedTable::count(const KeySearch &search, Holders &holders) const
         PushActiveSnapshot(before_scan);
         for_each_version(search, start, visit);
         PopActiveSnapshot();
+        holders.were_more = were_more_before(own_changes);
 
         if (holders.count >= search.enough)
             return InvalidTransactionId;

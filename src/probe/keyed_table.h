@@ -32,7 +32,7 @@ struct Holders {
     TransactionId writer = InvalidTransactionId; // who wrote one of them
     // With reads_all_versions:
     bool is_any_attached = false; // in a partition that is not being detached
-    int own_net_deletes = 0;      // versions that this transaction has deleted, less those it wrote
+    bool were_more = false;       // until this transaction deleted some
 };
 
 // Lives as long as the memory context in which it was made.
