@@ -182,12 +182,18 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest_proxy.incr IS 'Internal: sharded_incr_batch for texts.';
 
+CREATE FUNCTION advisory_ingest_proxy.check_call_position(internal) RETURNS internal
+    LANGUAGE c STRICT AS '$libdir/advisory_ingest';
+COMMENT ON FUNCTION advisory_ingest_proxy.check_call_position IS
+    'Internal: refuses a query that could repeat a call, or drop the row that it was made for.';
+
 -- The everyday functions. As on a shard, the form that takes text gets the arguments that a driver
 -- sends without a type, and the other gets the rest.
 
 CREATE FUNCTION @extschema@.ingest_batch(
     keys anycompatiblearray, payloads text, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean[] LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.ingest(
         advisory_ingest_proxy.all_spelled('keys', keys), payloads::text[], stream)
 $$;
@@ -196,7 +202,8 @@ COMMENT ON FUNCTION @extschema@.ingest_batch(anycompatiblearray, text, text) IS
 
 CREATE FUNCTION @extschema@.ingest_batch(
     keys anycompatiblearray, payloads anyarray, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean[] LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.ingest(
         advisory_ingest_proxy.all_spelled('keys', keys), payloads::text[], stream)
 $$;
@@ -205,7 +212,8 @@ COMMENT ON FUNCTION @extschema@.ingest_batch(anycompatiblearray, anyarray, text)
 
 CREATE FUNCTION @extschema@.ingest_once(
     key anycompatible, payload text DEFAULT NULL, stream text DEFAULT 'default')
-    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT (advisory_ingest_proxy.ingest(
         ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload::text], stream))[1]
 $$;
@@ -214,7 +222,8 @@ COMMENT ON FUNCTION @extschema@.ingest_once(anycompatible, text, text) IS
 
 CREATE FUNCTION @extschema@.ingest_once(
     key anycompatible, payload anyelement, stream text DEFAULT 'default')
-    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT (advisory_ingest_proxy.ingest(
         ARRAY[advisory_ingest_proxy.spelled('key', key)], ARRAY[payload::text], stream))[1]
 $$;
@@ -224,7 +233,8 @@ COMMENT ON FUNCTION @extschema@.ingest_once(anycompatible, anyelement, text) IS
 CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean[] LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.incr(
         advisory_ingest_proxy.all_spelled('products', products), request_ids::text[], amounts, counter)
 $$;
@@ -234,7 +244,8 @@ COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, text, big
 CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids anyarray, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean[] LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.incr(
         advisory_ingest_proxy.all_spelled('products', products),
         advisory_ingest_proxy.all_spelled('request_ids', request_ids), amounts, counter)
@@ -244,7 +255,8 @@ COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, anyarray,
 
 CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT (advisory_ingest_proxy.incr(
         ARRAY[advisory_ingest_proxy.spelled('product', product)], ARRAY[request_id], ARRAY[amount], counter))[1]
 $$;
@@ -253,7 +265,8 @@ COMMENT ON FUNCTION @extschema@.sharded_incr(anycompatible, text, bigint, text) 
 
 CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS boolean LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS boolean LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT (advisory_ingest_proxy.incr(
         ARRAY[advisory_ingest_proxy.spelled('product', product)],
         ARRAY[advisory_ingest_proxy.spelled('request_id', request_id)], ARRAY[amount], counter))[1]
@@ -275,7 +288,8 @@ COMMENT ON FUNCTION @extschema@.sharded_value(anycompatible, text) IS
 
 CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS text LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.shard_take(
         advisory_ingest_proxy.route_hash(spelling), spelling, request_id, amount, counter)
     FROM advisory_ingest_proxy.spelled('product', product) spelling
@@ -285,7 +299,8 @@ COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text) 
 
 CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default')
-    RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS text LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.shard_take(
         advisory_ingest_proxy.route_hash(spelling), spelling,
         advisory_ingest_proxy.spelled('request_id', request_id), amount, counter)
@@ -296,7 +311,8 @@ COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, 
 
 CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id text, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS bigint LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.shard_release(
         advisory_ingest_proxy.route_hash(spelling), spelling, request_id, counter)
     FROM advisory_ingest_proxy.spelled('product', product) spelling
@@ -306,7 +322,8 @@ COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text) IS
 
 CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id anyelement, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    RETURNS bigint LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.shard_release(
         advisory_ingest_proxy.route_hash(spelling), spelling,
         advisory_ingest_proxy.spelled('request_id', request_id), counter)

@@ -1,6 +1,6 @@
 # Targets for contributors. They install what is missing, build under build/ and run on throwaway
 # clusters.
-STANDALONE_TARGETS = demo test test-versions test-ubsan test-asan soak bench lint dist deb test-packages
+STANDALONE_TARGETS = demo test test-versions test-assert test-ubsan test-asan soak bench lint dist deb test-packages
 .PHONY: $(STANDALONE_TARGETS)
 export PG_CONFIG
 
@@ -25,6 +25,12 @@ test-versions:
 		PG_CONFIG=$$($(ROOT)/scripts/install-server $$major); \
 		$(ROOT)/scripts/test; \
 	done
+
+# ASSERT_MAJOR=18 SUITE=sid takes a version that this system's release lacks.
+ASSERT_MAJOR = $(shell $(PG_CONFIG) --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
+test-assert:
+	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES) assert
+	@PG_CONFIG=$$($(ROOT)/scripts/build-assert-server $(ASSERT_MAJOR)) && $(ROOT)/scripts/test
 
 test-ubsan:
 	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)

@@ -60,12 +60,15 @@ def test_every_answer_is_the_models_when_connections_take_turns(db, conn, initia
     rng = random.Random(initial)
     clients = [db.connect() for _ in range(5)]
     units, held, stocked, seen = dict.fromkeys(PRODUCTS, initial), {}, set(), Counter()
+    released = set()
     for step in range(1200):
         client, request, dice = rng.choice(clients), rng.randrange(step + 1), rng.random()
         lines = lines_of(request)
         if dice < 0.5:
-            if request in held:
-                expected = "already_taken" if all(held[request].values()) else "released"
+            if request in released:
+                expected = "released"
+            elif request in held:
+                expected = "already_taken"
             elif any(units[p] < amount for p, amount in lines.items()):
                 expected = "refused"
             else:
@@ -77,6 +80,7 @@ def test_every_answer_is_the_models_when_connections_take_turns(db, conn, initia
             product = rng.choice(list(lines))
             expected = held.get(request, {}).get(product, 0)
             assert client.value(RELEASE, [product, str(request)]) == expected
+            released.add(request)
             if expected:
                 held[request][product] = 0
                 units[product] += expected
@@ -94,6 +98,8 @@ def test_every_answer_is_the_models_when_connections_take_turns(db, conn, initia
         else:
             client.execute("SELECT advisory_ingest.drop_products(%s::text[], 'c')", [list(lines)])
             units.update(dict.fromkeys(lines, initial))
+            for amounts in held.values():
+                amounts.update(dict.fromkeys(amounts.keys() & lines, 0))
     assert totals(conn) == units
     assert_no_row_is_overdrawn(conn, initial)
     assert len(seen) == 4

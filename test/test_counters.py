@@ -95,7 +95,8 @@ def test_a_long_transaction_keeps_few_locks_and_its_calls_stay_cheap(conn, call)
         early = pages_read(1, 1000)
         pages_read(1001, 20_000)
         assert pages_read(20_001, 21_000) < early * 2
-        assert conn.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") <= 1
+        # A shard's, and the one that holds off drop_products.
+        assert conn.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") <= 2
 
 
 def test_a_wait_for_stock_names_the_counter(db, conn):
@@ -191,6 +192,7 @@ def test_an_expired_request_is_new_and_leaves_the_total(conn):
 
     wait_until(is_log_empty)
     assert conn.value("SELECT sharded_release('p', 'r', 'stock')") == 0
+    wait_until(is_log_empty)
     assert conn.value(take) == "taken"
     assert conn.value("SELECT sharded_value('p', 'stock')") == 3
 

@@ -2,6 +2,7 @@
 
 import random
 
+import psycopg
 import pytest
 
 from ledgers import INDEX, LOG, age, claim, claim_range, create, problems
@@ -122,3 +123,30 @@ def test_an_expired_key_that_a_unique_index_holds_is_false(conn):
     conn.execute("DELETE FROM t WHERE k = 2")
     answers = conn.value("""SELECT ingest_rows('[{"k":1},{"k":2},{"k":3}]', 's')""")
     assert answers == [False, True, True]
+
+
+@pytest.mark.parametrize("interval", ["-1 year 361 days", "-1 mon 31 days", "1 mon -30 days", "0"])
+def test_a_memory_that_could_come_to_nothing_is_refused(conn, interval):
+    for call in ("create_stream('s'", "alter_stream('default'", "create_counter('c'"):
+        with pytest.raises(psycopg.errors.InvalidParameterValue, match="remember"):
+            conn.execute(f"SELECT advisory_ingest.{call}, remember => %s)", [interval])
+
+
+def test_such_a_memory_that_was_stored_is_for_ever(conn):
+    create(conn, "remember => '1 h'")
+    conn.execute("UPDATE advisory_ingest.stream_registry SET remember = '-1 year 361 days'")
+    assert claim(conn, 1) + claim(conn, 1) == [True, False]
+
+
+def test_a_forgotten_key_stays_so_when_the_clock_goes_back(db, conn):
+    create(conn, "remember => '1 h'")
+    claim(conn, 1)
+    conn.execute("SELECT advisory_ingest.forget('{1}', 's')")
+    age(conn, "2 h")
+    # The sweep passes over a row that another transaction holds.
+    holder = db.connect(autocommit=False)
+    holder.execute(f"SELECT FROM {LOG} WHERE NOT forgotten FOR UPDATE")
+    conn.execute("CALL advisory_ingest.prune()")
+    holder.rollback()
+    age(conn, "-2 h")
+    assert claim(conn, 1) == [True]

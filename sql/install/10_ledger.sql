@@ -24,6 +24,11 @@ CREATE OPERATOR CLASS advisory_ingest.log_ops DEFAULT FOR TYPE timestamptz
 CREATE OPERATOR CLASS advisory_ingest.pages_ops DEFAULT FOR TYPE timestamptz
     USING advisory_ingest_pages AS OPERATOR 1 advisory_ingest.&&&;
 
+CREATE FUNCTION advisory_ingest.check_call_position(internal) RETURNS internal
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION advisory_ingest.check_call_position IS
+    'Internal: refuses a query that could repeat a call, or drop the row that it was made for.';
+
 CREATE FUNCTION advisory_ingest.storage_name(kind text, name text, part text) RETURNS text
     LANGUAGE sql STABLE PARALLEL SAFE
     RETURN format('advisory_ingest.%I', kind || '_' || name || '_' || part);
@@ -64,6 +69,10 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('argument "remember" must be positive, not "%s"', remember),
             HINT = 'Pass null to remember keys for ever.';
+    ELSIF date_trunc('month', remember) < interval '0' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('argument "remember" must not have negative months or years: "%s"', remember),
+            DETAIL = 'Their length varies, so the whole could come to nothing.';
     END IF;
 END
 $$;

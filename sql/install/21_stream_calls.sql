@@ -3,43 +3,43 @@
 
 CREATE FUNCTION @extschema@.ingest_once(
     key anycompatible, payload text DEFAULT NULL, stream text DEFAULT 'default')
-    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.ingest_once(anycompatible, text, text) IS
     'Inserts the event unless the stream has seen its key. True if it did.';
 CREATE FUNCTION @extschema@.ingest_once(
     key anycompatible, payload anyelement, stream text DEFAULT 'default')
-    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.ingest_once(anycompatible, anyelement, text) IS
     'Inserts the event unless the stream has seen its key. True if it did.';
 
 CREATE FUNCTION @extschema@.ingest_batch(
     keys anycompatiblearray, payloads text, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean[] LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.ingest_batch(anycompatiblearray, text, text) IS
     'Inserts the events whose keys are new, in input order. One answer for each.';
 CREATE FUNCTION @extschema@.ingest_batch(
     keys anycompatiblearray, payloads anyarray, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean[] LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.ingest_batch(anycompatiblearray, anyarray, text) IS
     'Inserts the events whose keys are new, in input order. One answer for each.';
 
 CREATE FUNCTION @extschema@.ingest_rows(rows text, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean[] LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.ingest_rows(text, text) IS
     'Inserts the objects of a JSON array whose keys are new, field by column. One answer for each.';
 CREATE FUNCTION @extschema@.ingest_rows(rows anyelement, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean[] LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.ingest_rows(anyelement, text) IS
     'Inserts the objects of a JSON array whose keys are new, field by column. One answer for each.';
 
 CREATE FUNCTION @extschema@.claim_once(
     key anycompatible, stream text DEFAULT 'default', fingerprint text DEFAULT NULL)
-    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.claim_once(anycompatible, text, text) IS
     'Records the key and inserts nothing. True if it was new.';
 
 CREATE FUNCTION @extschema@.claim_batch(keys anycompatiblearray, stream text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean[] LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.claim_batch(anycompatiblearray, text) IS
     'Records the keys and inserts nothing. True for each new one.';
 

@@ -105,6 +105,29 @@ CREATE FUNCTION advisory_ingest.learn_target_keys(name text) RETURNS void
 COMMENT ON FUNCTION advisory_ingest.learn_target_keys IS
     'Internal: gives a new stream the keys of the rows that its target holds.';
 
+-- With no policy, row security shows nothing to those who read through pg_read_all_data or default
+-- privileges.
+CREATE FUNCTION advisory_ingest.hide_as_target_does(stream text) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    copy regclass;
+BEGIN
+    FOR copy IN
+        SELECT c.oid
+        FROM advisory_ingest.stream_settings s
+        JOIN pg_class target ON target.oid = s.target AND target.relrowsecurity
+        JOIN pg_class log ON log.oid = advisory_ingest.storage('stream', stream, 'log')
+        JOIN pg_class c ON c.oid IN (log.oid, to_regclass(format('advisory_ingest.%I', stream || '_rejects')))
+        WHERE s.name = stream AND c.relowner = log.relowner AND c.relkind = 'r' AND NOT c.relrowsecurity
+        ORDER BY c.oid <> log.oid
+    LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', copy);
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.hide_as_target_does IS
+    'Internal: turns row security on for a stream''s keys and rejects, if its target has it.';
+
 CREATE FUNCTION advisory_ingest.create_stream(
     name          text,
     target        regclass DEFAULT NULL,
@@ -145,6 +168,7 @@ BEGIN
     END IF;
     INSERT INTO advisory_ingest.new_stream_registry SELECT (stream).*;
     IF target IS NOT NULL THEN
+        PERFORM advisory_ingest.hide_as_target_does(name);
         PERFORM advisory_ingest.learn_target_keys(name);
     END IF;
 END
@@ -178,6 +202,7 @@ BEGIN
     PERFORM advisory_ingest.check_stream_settings(stream);
     IF stream.on_error = 'reject' THEN
         PERFORM advisory_ingest.create_rejects_table(name);
+        PERFORM advisory_ingest.hide_as_target_does(name);
     END IF;
 
     UPDATE advisory_ingest.own_stream_registry r

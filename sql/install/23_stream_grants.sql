@@ -5,6 +5,26 @@ CREATE FUNCTION advisory_ingest.stream_arbiter(name text) RETURNS text[]
 COMMENT ON FUNCTION advisory_ingest.stream_arbiter IS
     'Internal: the columns of the target''s unique index on the key, or null.';
 
+CREATE FUNCTION advisory_ingest.default_sequences(target regclass) RETURNS SETOF regclass
+    LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT s.oid::regclass
+    FROM pg_attrdef d
+    JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass
+    JOIN pg_class s ON s.oid = refobjid AND s.relkind = 'S'
+    WHERE d.adrelid = target;
+END;
+COMMENT ON FUNCTION advisory_ingest.default_sequences IS
+    'Internal: the sequences that a table''s defaults draw from.';
+
+CREATE FUNCTION advisory_ingest.is_granted(acl aclitem[], role name, privilege text) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN EXISTS (SELECT FROM aclexplode(acl)
+                   WHERE privilege_type = privilege
+                     AND grantee = coalesce((SELECT oid FROM pg_roles WHERE rolname = role), 0));
+COMMENT ON FUNCTION advisory_ingest.is_granted IS
+    'Internal: whether the role itself has been granted that, not one that it is a member of.';
+
 CREATE FUNCTION advisory_ingest.grant_stream(name text, role name)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -20,15 +40,12 @@ BEGIN
     FOR needed IN
         SELECT format('INSERT ON %s', target) WHERE target IS NOT NULL
         UNION
-        SELECT format('USAGE ON SEQUENCE %s', s.oid::regclass)
-        FROM pg_attrdef d
-        JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
-                      AND refclassid = 'pg_class'::regclass
-        JOIN pg_class s ON s.oid = refobjid AND s.relkind = 'S'
-        WHERE d.adrelid = target
+        SELECT format('USAGE ON SEQUENCE %s', s) FROM advisory_ingest.default_sequences(target) s
         UNION
-        -- ON CONFLICT reads these.
-        SELECT format('SELECT (%I) ON %s', c, target) FROM unnest(advisory_ingest.stream_arbiter(name)) c
+        -- ON CONFLICT reads these. INSERT on the column adds no right: it is how revoke_stream knows
+        -- the grant, whatever has become of the index or the column's name.
+        SELECT format('SELECT (%1$I), INSERT (%1$I) ON %2$s', c, target)
+        FROM unnest(advisory_ingest.stream_arbiter(name)) c
     LOOP
         EXECUTE format('GRANT %s TO %I', needed, role);
     END LOOP;
@@ -40,23 +57,43 @@ CREATE FUNCTION advisory_ingest.revoke_stream(name text, role name)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    target CONSTANT regclass := (SELECT s.target FROM advisory_ingest.stream_settings s WHERE s.name = name);
-    arbiter_column text;
+    stream advisory_ingest.stream_registry;
+    granted text;
 BEGIN
     PERFORM advisory_ingest.require_ledger_owner('stream', name);
     PERFORM advisory_ingest.require_argument('role', role);
     EXECUTE format('REVOKE INSERT ON %s FROM %I', advisory_ingest.storage('stream', name, 'pages'), role);
 
-    IF target IS NOT NULL AND NOT EXISTS (
+    SELECT s.* INTO stream FROM advisory_ingest.stream_settings s WHERE s.name = name;
+    IF stream.target IS NULL OR EXISTS (
         SELECT FROM advisory_ingest.stream_settings s
-        WHERE s.target = target AND s.name <> name
-          AND has_table_privilege(role, advisory_ingest.storage('stream', s.name, 'pages'), 'INSERT'))
+        JOIN pg_class pages ON pages.oid = advisory_ingest.storage('stream', s.name, 'pages')
+        WHERE s.target = stream.target AND advisory_ingest.is_granted(pages.relacl, role, 'INSERT'))
     THEN
-        EXECUTE format('REVOKE INSERT ON %s FROM %I', target, role);
-        FOR arbiter_column IN SELECT unnest(advisory_ingest.stream_arbiter(name)) LOOP
-            EXECUTE format('REVOKE SELECT (%I) ON %s FROM %I', arbiter_column, target, role);
-        END LOOP;
+        RETURN;
     END IF;
+
+    FOREACH granted IN ARRAY ARRAY(
+        SELECT format('INSERT ON %s', stream.target)
+        UNION
+        -- 0.1.0 granted no INSERT on the columns, so the key and its present indexes stand in.
+        SELECT format('SELECT (%I) ON %s', a.attname, stream.target)
+        FROM pg_attribute a JOIN pg_attribute k ON k.attrelid = a.attrelid AND k.attname = stream.key[1]
+        WHERE a.attrelid = stream.target AND a.attnum > 0 AND NOT a.attisdropped
+          AND (advisory_ingest.is_granted(a.attacl, role, 'INSERT') OR a.attname = ANY (stream.key)
+               OR EXISTS (SELECT FROM pg_index
+                          WHERE indrelid = stream.target AND indisunique
+                            AND indkey[:indnkeyatts - 1] @> ARRAY[a.attnum, k.attnum]))
+        UNION
+        SELECT format('USAGE ON SEQUENCE %s', s)
+        FROM advisory_ingest.default_sequences(stream.target) s
+        WHERE NOT EXISTS (
+            SELECT FROM pg_depend JOIN pg_attrdef d ON classid = d.tableoid AND objid = d.oid
+            WHERE refclassid = 'pg_class'::regclass AND refobjid = s AND d.adrelid <> stream.target
+              AND has_any_column_privilege(role, d.adrelid, 'INSERT')))
+    LOOP
+        EXECUTE format('REVOKE %s FROM %I', granted, role);
+    END LOOP;
 END
 $$;
 COMMENT ON FUNCTION advisory_ingest.revoke_stream IS

@@ -48,7 +48,10 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.follow_renamed_columns IS 'Internal: an event trigger of streams.';
 
--- Runs with the rights of whoever alters the target, who also chooses the casts that it runs.
+CREATE FUNCTION advisory_ingest.retype_log(log regclass, "column" name, type oid, typmod integer, "collation" oid)
+    RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'stream_retype_log';
+COMMENT ON FUNCTION advisory_ingest.retype_log IS 'Internal: casts a column of known keys, as their owner.';
+
 CREATE FUNCTION advisory_ingest.follow_key_types() RETURNS event_trigger
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -85,14 +88,16 @@ BEGIN
                 MESSAGE = format('cannot change the key of stream "%s" from or to an array type', change.name),
                 HINT = 'Drop the stream first, and create it again afterwards.';
         END IF;
-        -- The cast has no modifier, as it would cut long keys short instead of refusing them.
-        EXECUTE format('ALTER TABLE %s ALTER %I TYPE %s USING %2$I::%4$s[]', change.log, change.attname,
-                       advisory_ingest.log_column_type((change.type, change.typmod, change."collation")),
-                       format_type(change.type, -1));
+        PERFORM advisory_ingest.retype_log(change.log, change.attname, change.type, change.typmod, change."collation");
     END LOOP;
 END
 $$;
 COMMENT ON FUNCTION advisory_ingest.follow_key_types IS 'Internal: an event trigger of streams.';
+
+CREATE FUNCTION advisory_ingest.follow_altered_table() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'stream_follow_altered_table';
+COMMENT ON FUNCTION advisory_ingest.follow_altered_table IS
+    'Internal: an event trigger of streams, for USING, new partitions and row security.';
 
 CREATE FUNCTION advisory_ingest.follow_stream_drops() RETURNS event_trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -139,6 +144,10 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.follow_stream_drops IS 'Internal: an event trigger of streams.';
 
+-- By its name this one fires before the keys are cast, which could fail for a lesser reason.
+CREATE EVENT TRIGGER advisory_ingest_stream_altered ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE')
+    EXECUTE FUNCTION advisory_ingest.follow_altered_table();
 -- Each of these commands can rename a table's column.
 CREATE EVENT TRIGGER advisory_ingest_stream_columns ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW')
@@ -150,4 +159,5 @@ CREATE EVENT TRIGGER advisory_ingest_stream_drops ON sql_drop
     EXECUTE FUNCTION advisory_ingest.follow_stream_drops();
 ALTER EVENT TRIGGER advisory_ingest_stream_columns ENABLE ALWAYS;
 ALTER EVENT TRIGGER advisory_ingest_stream_key_types ENABLE ALWAYS;
+ALTER EVENT TRIGGER advisory_ingest_stream_altered ENABLE ALWAYS;
 ALTER EVENT TRIGGER advisory_ingest_stream_drops ENABLE ALWAYS;

@@ -4,63 +4,63 @@
 CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id text, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
-    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_incr(anycompatible, text, bigint, text) IS
     'Adds the amount once for each product and request id. True if it did.';
 CREATE FUNCTION @extschema@.sharded_incr(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
-    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_incr(anycompatible, anyelement, bigint, text) IS
     'Adds the amount once for each product and request id. True if it did.';
 
 CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids text, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean[] LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, text, bigint[], text) IS
     'Adds the amounts of the requests that are new. One answer for each.';
 CREATE FUNCTION @extschema@.sharded_incr_batch(
     products anycompatiblearray, request_ids anyarray, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS boolean[] LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS boolean[] LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, anyarray, bigint[], text) IS
     'Adds the amounts of the requests that are new. One answer for each.';
 
 CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id text, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
-    RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text) IS
     'Takes units from a bounded counter, once: taken, already_taken, released or refused.';
 CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1,
     counter text DEFAULT 'default')
-    RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, text) IS
     'Takes units from a bounded counter, once: taken, already_taken, released or refused.';
 
 CREATE FUNCTION @extschema@.sharded_take_all(
     products anycompatiblearray, request_id text, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, text, bigint[], text) IS
     'Takes a whole cart or nothing, once: taken, already_taken, released or refused.';
 CREATE FUNCTION @extschema@.sharded_take_all(
     products anycompatiblearray, request_id anyelement, amounts bigint[] DEFAULT NULL,
     counter text DEFAULT 'default')
-    RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, anyelement, bigint[], text) IS
     'Takes a whole cart or nothing, once: taken, already_taken, released or refused.';
 
 CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id text, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS bigint LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text) IS
     'Gives back the units of a take, once, and returns how many.';
 CREATE FUNCTION @extschema@.sharded_release(
     product anycompatible, request_id anyelement, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+    RETURNS bigint LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, anyelement, text) IS
     'Gives back the units of a take, once, and returns how many.';
 

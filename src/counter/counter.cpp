@@ -1,5 +1,6 @@
 #include "counter/counter.h"
 
+#include "engine/collation.h"
 #include "ledger/key_log.h"
 #include "ledger/registry.h"
 #include "server/list.h"
@@ -30,6 +31,10 @@ bool has_shard_columns(Relation table, const KeyColumn &product) {
            TupleDescAttr(columns, 2)->atttypid == INT8OID;
 }
 
+[[noreturn]] void raise_wrong_log(const char *name) {
+    raise_unusable(name, "Its key log must have the columns that it was made with.");
+}
+
 [[noreturn]] void raise_wrong_indexes(const char *name) {
     raise_unusable(name, "Its table of shards must have its primary key and no other index. Is a "
                          "restore still running?");
@@ -45,12 +50,46 @@ void check_shard_table(const char *name, Relation table, Relation log, const Key
     if (table->rd_rel->relrowsecurity)
         raise_unusable(name, "Its table of shards must not have row security, as no policy would "
                              "be applied.");
+    if (find_inheritance_children(RelationGetRelid(table), NoLock) != NIL)
+        raise_unusable(name, "Its table of shards must have no inheritance children.");
     List *indexes = RelationGetIndexList(table);
     // The next look at a catalog can clear this field.
     if (!OidIsValid(table->rd_pkindex))
         raise_wrong_indexes(name);
     for (const ListCell &index : cells(indexes))
         index_close(open_shard_index(name, index.oid_value, AccessShareLock), AccessShareLock);
+}
+
+// A primary key that is out of order hides rows, and a hidden gate hands out units again.
+void check_collations(const char *name, Oid table, const KeyColumn &product) {
+    for (const Oid collation : KeyShape{{&product, 1}}.collations())
+        if (is_outdated(collation))
+            ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                    errmsg("counter \"%s\" cannot be used", name),
+                    errdetail("The collation of its products has a new version."),
+                    errhint("Run REINDEX TABLE %s, rebuild the other indexes that use the "
+                            "collation, and run %s.",
+                            qualified_name(table),
+                            collation == DEFAULT_COLLATION_OID
+                                ? psprintf("ALTER DATABASE %s REFRESH COLLATION VERSION",
+                                           quote_identifier(get_database_name(MyDatabaseId)))
+                                : psprintf("ALTER COLLATION %s REFRESH VERSION",
+                                           generate_collation_name(collation))));
+}
+
+// They run as the owner, under a fixed search_path.
+ShardStatements prepare_statements(Oid table, Oid product_type) {
+    const char *name = qualified_name(table);
+    const char *value = quote_identifier(get_attname(table, 3, false));
+    return {
+        Statement::make(psprintf("INSERT INTO %s VALUES ($1, 0, $2) ON CONFLICT DO NOTHING", name),
+                        {product_type, INT8OID}),
+        Statement::make(psprintf("INSERT INTO %s VALUES ($1, $2, $3) RETURNING ctid", name),
+                        {product_type, INT4OID, INT8OID}),
+        Statement::make(
+            psprintf("UPDATE %s SET %s = $2 WHERE ctid = $1 RETURNING ctid", name, value),
+            {TIDOID, INT8OID}),
+        Statement::make(psprintf("DELETE FROM %s WHERE ctid = $1 RETURNING ctid", name), {TIDOID})};
 }
 
 // The primary key has the type's default ordering.
@@ -81,9 +120,10 @@ Counter *load(const char *name, Dependencies &dependencies) {
     const KeyShape shape = shape_of_log(log);
     const std::span<const ColumnType> types = key_types_of_log(log);
     if (types.size() != (bounded ? 3 : 2) || (bounded && types[2].type != CHAROID))
-        raise_unusable(name, "Its key log must have the columns that it was made with.");
+        raise_wrong_log(name);
     const KeyColumn &product = shape.columns[0];
     check_shard_table(name, table, log, product);
+    check_collations(name, table_id, product);
     const Oid owner = table->rd_rel->relowner;
     table_close(table, NoLock);
     table_close(log, NoLock);
@@ -94,13 +134,10 @@ Counter *load(const char *name, Dependencies &dependencies) {
     return create<Counter>(
         Subject{kind, name, log_id}, table_id, owner, shards, bounded,
         DatumGetInt64(setting("initial", Int64GetDatum(0))), Retention::from(settings["remember"]),
-        product, create<KeyReader>(types.subspan(0, 1)), create<KeyReader>(types.subspan(1, 1)),
-        &ordering.cmp_proc_finfo, comparison(ordering, BTEqualStrategyNumber),
-        comparison(ordering, BTGreaterStrategyNumber),
-        Statement::make(psprintf("INSERT INTO %s VALUES ($1, 0, $2) ON CONFLICT DO NOTHING",
-                                 qualified_name(table_id)),
-                        {product_type, INT8OID}),
-        MyProcPid % shards);
+        types, product, create<KeyReader>(types.subspan(0, 1)),
+        create<KeyReader>(types.subspan(1, 1)), &ordering.cmp_proc_finfo,
+        comparison(ordering, BTEqualStrategyNumber), comparison(ordering, BTGreaterStrategyNumber),
+        prepare_statements(table_id, product_type), MyProcPid % shards);
 }
 
 } // namespace
@@ -112,6 +149,15 @@ Relation open_shard_index(const char *counter, Oid index_id, LOCKMODE mode) {
         form.indkey.values[1] != 2 || RelationGetIndexPredicate(index) != NIL)
         raise_wrong_indexes(counter);
     return index;
+}
+
+void require_unaltered_writes(const char *counter, Relation table) {
+    const TriggerDesc *triggers = table->trigdesc;
+    if (table->rd_rules != nullptr || (triggers != nullptr && (triggers->trig_insert_before_row ||
+                                                               triggers->trig_update_before_row ||
+                                                               triggers->trig_delete_before_row)))
+        raise_unusable(counter, "Its table of shards must have no rule and no BEFORE row trigger, "
+                                "which could change a total.");
 }
 
 const Counter &Counter::named(Datum name) {
@@ -132,7 +178,11 @@ void Counter::require_bounded() const {
 }
 
 const LedgerStorage &Counter::storage() const {
-    return LedgerStorage::cached_for(subject.relation);
+    const LedgerStorage &storage = LedgerStorage::cached_for(subject.relation);
+    // The log was not locked until now, and our readers make values of the types that it had.
+    if (!std::ranges::equal(storage.key_types, key_types, {}, &ColumnType::type, &ColumnType::type))
+        raise_wrong_log(subject.name);
+    return storage;
 }
 
 std::span<Datum> Counter::read_products(const Argument &products) const {

@@ -15,6 +15,17 @@ inline constexpr int32 max_shards = 1024;
 // Wide enough for any sum of amounts.
 using Total = __int128;
 
+// The third column of a bounded counter's keys. For the last, see dropped_products.h.
+enum class RequestKind : char { increment = 'i', take = 't', take_after_drop = 'd' };
+
+struct ShardStatements {
+    Statement *insert_gate;
+    // For a table that has triggers or checks.
+    Statement *insert;
+    Statement *update;
+    Statement *remove;
+};
+
 struct Counter {
     Subject subject; // its relation is the log
     Oid shard_table;
@@ -23,13 +34,14 @@ struct Counter {
     bool bounded;
     int64 initial;
     Retention retention;
+    std::span<const ColumnType> key_types; // of the log
     KeyColumn product;
     KeyReader *product_reader;
     KeyReader *request_reader;
     FmgrInfo *product_order;
     FmgrInfo *product_equals;
     FmgrInfo *product_exceeds;
-    Statement *insert_gate;
+    ShardStatements statements;
     // Where this connection looks first, so that it mostly meets a free shard and its own rows.
     mutable int32 last_owned;
     mutable int32 last_taken_from = 0;
@@ -52,6 +64,9 @@ struct Counter {
 // Raises unless the index is the primary key of the shards, or the copy of it that REINDEX
 // CONCURRENTLY makes. Another can appear at any time before a call's first write.
 Relation open_shard_index(const char *counter, Oid index, LOCKMODE mode);
+
+// Raises if a rule or trigger could change what is written to the shards.
+void require_unaltered_writes(const char *counter, Relation table);
 
 struct Line {
     Datum product;

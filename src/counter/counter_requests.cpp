@@ -1,13 +1,12 @@
 #include "counter/counter_requests.h"
 
 #include "counter/deposit.h"
+#include "counter/dropped_products.h"
 #include "counter/stock.h"
 
 namespace advisory_ingest {
 
 namespace {
-
-enum class RequestKind : char { increment = 'i', take = 't' };
 
 constexpr int64 mark_of_released = 0;
 
@@ -24,6 +23,7 @@ std::span<Line> read_lines(const Counter &counter, const Argument &products,
     const std::span<const Datum> values = counter.read_products(products);
     const std::span<Line> lines = allocate<Line>(values.size());
     for (size_t i = 0; i < lines.size(); i++) {
+        CHECK_FOR_INTERRUPTS();
         if (amounts && amounts->nulls[i])
             amounts->position(i).raise_null();
         const int64 amount = amounts ? DatumGetInt64(amounts->values[i]) : 1;
@@ -55,21 +55,29 @@ Keys keys_of(const Counter &counter, std::span<const Line> lines, const Argument
     return keys;
 }
 
-// Nothing if the cart is new.
-std::optional<TakeAnswer> earlier_answer(const Counter &counter, Keys keys,
-                                         std::span<const Verdict> verdicts) {
-    if (std::ranges::none_of(verdicts, &Verdict::was_known))
-        return std::nullopt;
-    if (const auto added = std::ranges::find(verdicts, false, &Verdict::was_known);
-        added != verdicts.end())
+// The answer to a cart of which the ledger knew some lines, and has just claimed the others.
+TakeAnswer answer_again(const Counter &counter, Ledger &ledger, std::span<const Line> cart,
+                        Keys keys, std::span<const Verdict> verdicts) {
+    if (std::ranges::any_of(verdicts, [](const Verdict &verdict) {
+            return verdict.was_known && verdict.mark == mark_of_released;
+        })) {
+        // A release can come before its take, and is remembered for longer.
+        ledger.forget(keys.those([&](size_t line) { return !verdicts[line].was_known; }));
+        return TakeAnswer::released;
+    }
+    for (size_t line = 0; line < cart.size(); line++) {
+        const Verdict &verdict = verdicts[line];
+        if (verdict.was_known && verdict.mark == cart[line].amount)
+            continue;
+        const char *product = value_as_text(cart[line].product, counter.product.type);
         ereport(ERROR, errcode(errcode_payload_mismatch),
-                errmsg("counter \"%s\" has seen this request id with another cart",
-                       counter.subject.name),
-                errdetail("That cart did not have product %s.",
-                          value_as_text(keys[added - verdicts.begin()][0], counter.product.type)));
-    return std::ranges::find(verdicts, mark_of_released, &Verdict::mark) != verdicts.end()
-               ? TakeAnswer::released
-               : TakeAnswer::already_taken;
+                errmsg("counter \"%s\" has seen this request id with another %s",
+                       counter.subject.name, verdict.was_known ? "amount" : "cart"),
+                verdict.was_known
+                    ? errdetail("It took " INT64_FORMAT " of product %s.", verdict.mark, product)
+                    : errdetail("That cart did not have product %s.", product));
+    }
+    return TakeAnswer::already_taken;
 }
 
 TakeAnswer take_cart(const Counter &counter, Ledger &ledger, std::span<const Line> cart,
@@ -83,9 +91,10 @@ TakeAnswer take_cart(const Counter &counter, Ledger &ledger, std::span<const Lin
 
     const std::span<int64> marks = allocate<int64>(cart.size());
     std::ranges::transform(cart, marks.begin(), &Line::amount);
-    if (const auto answer = earlier_answer(counter, keys, ledger.claim(keys, marks))) {
+    const std::span<const Verdict> verdicts = ledger.claim(keys, marks);
+    if (std::ranges::any_of(verdicts, &Verdict::was_known)) {
         ledger.count_outcomes(0, cart.size());
-        return *answer;
+        return answer_again(counter, ledger, cart, keys, verdicts);
     }
 
     bool is_taken = false;
@@ -95,6 +104,7 @@ TakeAnswer take_cart(const Counter &counter, Ledger &ledger, std::span<const Lin
         ledger.forget(keys);
         return TakeAnswer::refused;
     }
+    note_takes(ledger, keys);
     ledger.count_outcomes(cart.size(), 0);
     return TakeAnswer::taken;
 }
@@ -118,6 +128,7 @@ std::span<bool> increment(const Counter &counter, const Argument &products,
     }
     if (accepted > 0)
         with_shards(counter, [&](ShardTable &table) {
+            hold_off_drops(counter);
             deposit(table, merge_lines(counter, lines.first(accepted)));
         });
     ledger.count_outcomes(accepted, lines.size() - accepted);
@@ -145,10 +156,16 @@ int64 release(const Counter &counter, const Argument &product, const Argument &r
 
     // Repeating a release need not write, nor prolong the memory of it.
     if (const Verdict seen = ledger.peek(keys)[0]; !seen.was_known || seen.mark != mark_of_released)
-        line.amount = ledger.restate(keys, {&mark_of_released, 1})[0].mark;
-    ledger.close();
+        line.amount = ledger.put(keys, {&mark_of_released, 1})[0].mark;
     if (line.amount > 0)
-        with_shards(counter, [&](ShardTable &table) { deposit(table, {&line, 1}); });
+        with_shards(counter, [&](ShardTable &table) {
+            hold_off_drops(counter);
+            if (was_dropped_since(table, ledger, keys))
+                line.amount = 0;
+            else
+                deposit(table, {&line, 1});
+        });
+    ledger.close();
     return line.amount;
 }
 

@@ -2,7 +2,7 @@
 //
 // The ledger's key is (product, request id). A bounded counter adds a third column that tells a
 // restock from a take. A take's mark is the number of units that it holds, and a release sets it to
-// zero, so the two cannot expire apart.
+// zero, also if it comes first.
 #pragma once
 
 #include "counter/counter.h"

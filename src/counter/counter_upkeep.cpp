@@ -1,5 +1,6 @@
 #include "counter/counter_upkeep.h"
 
+#include "counter/dropped_products.h"
 #include "counter/stock.h"
 
 namespace advisory_ingest {
@@ -40,7 +41,7 @@ void fold(ShardTable &table, Datum product) {
     table.update(product, survivor, value);
 }
 
-// An increment whose row is not committed yet counts as coming after the drop.
+// A transaction whose first row is not committed yet counts as coming after the drop.
 bool drop_product(ShardTable &table, Datum product) {
     const auto look = [&] {
         CHECK_FOR_INTERRUPTS();
@@ -74,18 +75,27 @@ std::optional<Datum> compact_some(const Counter &counter, std::optional<Datum> a
 
 int64 drop_products(const Counter &counter, const Argument &products) {
     Vector<Line> lines;
-    for (const Datum product : counter.read_products(products))
-        lines.push_back({product, 0});
+    // The product's type can be a domain, whose checks are the owner's code.
+    as_owner(counter.owner, [&] {
+        for (const Datum product : counter.read_products(products))
+            lines.push_back({product, 0});
+    });
 
-    int64 dropped = 0;
+    Vector<Datum> dropped;
     with_shards(counter, [&](ShardTable &table) {
+        hold_off_deposits(counter);
         locks::acquire(upkeep_lock(counter), ShareLock);
+        dropped.reserve(lines.size());
         MemoryContext scratch = create_scratch_context();
         for (const Line &line : merge_lines(counter, lines))
-            in_scratch(scratch, [&] { dropped += drop_product(table, line.product) ? 1 : 0; });
+            in_scratch(scratch, [&] {
+                if (drop_product(table, line.product))
+                    dropped.push_back(line.product);
+            });
         MemoryContextDelete(scratch);
     });
-    return dropped;
+    note_drops(counter, {dropped.data(), dropped.size()});
+    return static_cast<int64>(dropped.size());
 }
 
 } // namespace advisory_ingest

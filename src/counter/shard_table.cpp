@@ -63,7 +63,11 @@ struct ShardTable::Filter {
 
 ShardTable::ShardTable(const Counter &counter, LOCKMODE mode)
     : counter_(counter), table_(table_open(counter.shard_table, mode)),
-      index_(open_primary_key(table_)), slot_(table_slot_create(table_, nullptr)) {}
+      index_(open_primary_key(table_)), slot_(table_slot_create(table_, nullptr)) {
+    // Only this lock holds off new triggers.
+    if (mode == RowExclusiveLock)
+        require_unaltered_writes(counter.subject.name, table_);
+}
 
 void ShardTable::close() {
     ExecDropSingleTupleTableSlot(slot_);
@@ -116,6 +120,7 @@ ShardTable::Filter ShardTable::rows_of(Datum product) const {
 // Goes on while visit(Shard) returns true.
 template <typename Visit>
 void ShardTable::scan(Filter filter, Snapshot snapshot, Visit visit) {
+    CHECK_FOR_INTERRUPTS();
     IndexScanDesc scan = compat::begin_index_scan(table_, index_, snapshot, filter.count);
     index_rescan(scan, filter.keys.data(), filter.count, nullptr, 0);
     while (index_getnext_slot(scan, ForwardScanDirection, slot_) && visit(current_shard()))
@@ -198,6 +203,15 @@ std::optional<Shard> ShardTable::find(Datum product, int32 number) {
                     found = shard;
                     return false;
                 });
+    return found;
+}
+
+bool ShardTable::has_shards(Datum product) {
+    bool found = false;
+    scan_product(product, [&](const Shard &) {
+        found = true;
+        return false;
+    });
     return found;
 }
 
@@ -337,13 +351,34 @@ void ShardTable::add_index_entries(HeapTuple row, bool is_new) {
     }
 }
 
+bool ShardTable::needs_executor() const {
+    const TupleConstr *constraints = RelationGetDescr(table_)->constr;
+    return table_->trigdesc != nullptr || (constraints != nullptr && constraints->num_check > 0);
+}
+
+// Returns the row's address. The row is locked or new, so the statement waits for nobody.
+ItemPointerData ShardTable::execute(Statement &write, std::initializer_list<Datum> values) const {
+    ItemPointerData address;
+    as_role(counter_.owner, [&] {
+        // The plan is kept, and a table that is small now may not stay so.
+        set_config_option("enable_seqscan", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+                          true, 0, false);
+        with_spi([&] {
+            if (write.run(values, {.snapshot = GetLatestSnapshot()}) != 1)
+                elog(ERROR, "could not write a locked shard");
+            address =
+                *reinterpret_cast<ItemPointer>(DatumGetPointer(result_field(0, 0).value_or(0)));
+        });
+    });
+    return address;
+}
+
 // The stored product is kept, as an equal one can have other bytes and so rule out a HOT update.
-void ShardTable::update(Datum product, const Shard &shard, int64 value) {
-    ItemPointerData address = shard.address;
+ItemPointerData ShardTable::update_directly(ItemPointerData address, int32 number, int64 value) {
     if (!table_tuple_fetch_row_version(table_, &address, SnapshotAny, slot_))
         elog(ERROR, "could not fetch a locked shard");
     slot_getallattrs(slot_);
-    std::array values{slot_->tts_values[product_column - 1], Int32GetDatum(shard.number),
+    std::array values{slot_->tts_values[product_column - 1], Int32GetDatum(number),
                       Int64GetDatum(value)};
     HeapTuple row = heap_form_tuple(RelationGetDescr(table_), values.data(), slot_->tts_isnull);
     ExecClearTuple(slot_);
@@ -351,19 +386,35 @@ void ShardTable::update(Datum product, const Shard &shard, int64 value) {
     compat::update_heap_row(table_, &address, row);
     if (!HeapTupleIsHeapOnly(row))
         add_index_entries(row, false);
+    return row->t_self;
+}
+
+void ShardTable::update(Datum product, const Shard &shard, int64 value) {
+    const ItemPointerData address =
+        needs_executor() ? execute(*counter_.statements.update,
+                                   {PointerGetDatum(&shard.address), Int64GetDatum(value)})
+                         : update_directly(shard.address, shard.number, value);
     if (TransactionIdIsCurrentTransactionId(shard.writer)) {
         const uint64 key = hint_key(product);
-        remember_address(key, row->t_self);
-        remember_address(key_of_row(key, shard.number), row->t_self);
+        remember_address(key, address);
+        remember_address(key_of_row(key, shard.number), address);
     }
 }
 
 void ShardTable::remove(const Shard &shard) {
     ItemPointerData address = shard.address;
-    simple_heap_delete(table_, &address);
+    if (needs_executor())
+        execute(*counter_.statements.remove, {PointerGetDatum(&address)});
+    else
+        simple_heap_delete(table_, &address);
 }
 
 void ShardTable::insert(Datum product, int32 number, int64 value) {
+    if (needs_executor()) {
+        execute(*counter_.statements.insert,
+                {product, Int32GetDatum(number), Int64GetDatum(value)});
+        return;
+    }
     std::array values{product, Int32GetDatum(number), Int64GetDatum(value)};
     std::array<bool, values.size()> nulls{};
     HeapTuple row = heap_form_tuple(RelationGetDescr(table_), values.data(), nulls.data());
@@ -384,7 +435,7 @@ bool ShardTable::insert_gate(Datum product, int64 value) {
     bool inserted = false;
     as_role(counter_.owner, [&] {
         with_spi([&] {
-            inserted = counter_.insert_gate->run({product, Int64GetDatum(value)}) > 0;
+            inserted = counter_.statements.insert_gate->run({product, Int64GetDatum(value)}) > 0;
         });
     });
     return inserted;

@@ -1,7 +1,8 @@
 // Reading and writing the rows (product, shard, value) of one counter.
 //
 // This goes to the heap and the index directly, as SQL cannot say "lock this very version or
-// nothing", look past the transaction's snapshot, or read without predicate locks.
+// nothing", look past the transaction's snapshot, or read without predicate locks. While the table
+// has a trigger, such as pg_repack's, the writes themselves are statements, so that it fires.
 #pragma once
 
 #include "counter/counter.h"
@@ -55,6 +56,7 @@ public:
     // In the order of their numbers.
     std::span<Shard> shards_of(Datum product);
     std::optional<Shard> find(Datum product, int32 number);
+    bool has_shards(Datum product);
     // For a bounded counter; stops reading as soon as it can tell.
     bool has_at_least(Datum product, int64 amount);
     // Up to that many products after the given one, or from the start.
@@ -100,6 +102,9 @@ private:
     Shard current_shard() const;
     Datum current_product() const;
     TM_Result lock(const Shard &shard, LockWaitPolicy wait, uint8 flags);
+    bool needs_executor() const;
+    ItemPointerData execute(Statement &write, std::initializer_list<Datum> values) const;
+    ItemPointerData update_directly(ItemPointerData address, int32 number, int64 value);
     void add_index_entries(HeapTuple row, bool is_new);
     uint64 hint_key(Datum product) const;
 

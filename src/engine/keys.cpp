@@ -1,5 +1,7 @@
 #include "engine/keys.h"
 
+#include "engine/collation.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -29,13 +31,9 @@ FmgrInfo *look_up_function(Oid function) {
     return info;
 }
 
-// The functions that report a version return null where there is none.
-uint64 hash_of_version(PGFunction report_version, Oid object, uint64 seed) {
-    LOCAL_FCINFO(call, 1);
-    InitFunctionCallInfoData(*call, nullptr, 1, InvalidOid, nullptr, nullptr);
-    call->args[0] = {ObjectIdGetDatum(object), false};
-    const Datum version = report_version(call);
-    return call->isnull ? seed : hash_of(TextDatumGetCString(version), seed);
+uint64 hash_of_version(Oid collation, uint64 seed) {
+    const std::string_view version = actual_version(collation);
+    return version.empty() ? seed : hash_of(version, seed);
 }
 
 struct TypePart {
@@ -135,14 +133,23 @@ uint64 KeyShape::hashing_version() const {
             continue;
         version = hash_of(column.hash_function->fn_oid, version);
         // citext folds case by the database's locale, whatever the column's collation.
-        version = hash_of_version(pg_database_collation_actual_version, MyDatabaseId, version);
+        version = hash_of_version(DEFAULT_COLLATION_OID, version);
         for (const TypePart &part : parts_of(column)) {
             version = hash_of(part.field, hash_of(part.collation, hash_of(part.type, version)));
             if (OidIsValid(part.collation))
-                version = hash_of_version(pg_collation_actual_version, part.collation, version);
+                version = hash_of_version(part.collation, version);
         }
     }
     return version;
+}
+
+std::span<const Oid> KeyShape::collations() const {
+    Vector<Oid> collations;
+    for (const KeyColumn &column : columns)
+        for (const TypePart &part : parts_of(column))
+            if (OidIsValid(part.collation))
+                collations.push_back(part.collation);
+    return collations;
 }
 
 std::span<const Oid> KeyShape::row_types() const {

@@ -15,7 +15,8 @@ inline uint64 mix(uint64 seed, std::initializer_list<uint64> facts) {
                    seed);
 }
 
-// One value per key column, none null or toasted.
+// One value per key column, none null or toasted. A key with only the first columns is a key of its
+// own, and equals no longer one.
 using Key = std::span<const Datum>;
 
 struct KeyColumn {
@@ -62,12 +63,14 @@ struct KeyShape {
 
     size_t width() const { return columns.size(); }
     uint64 hash(Key key, uint64 seed) const {
-        for (size_t i = 0; i < width(); i++)
+        for (size_t i = 0; i < key.size(); i++)
             seed = columns[i].hash(key[i], seed);
         return seed;
     }
     bool equal(Key left, Key right) const {
-        for (size_t i = 0; i < width(); i++)
+        if (left.size() != right.size())
+            return false;
+        for (size_t i = 0; i < left.size(); i++)
             if (!columns[i].equal(left[i], right[i]))
                 return false;
         return true;
@@ -81,6 +84,8 @@ struct KeyShape {
 
     // Changes with anything that could change a key's hash, and so outdates stored hashes.
     uint64 hashing_version() const;
+    // Those of the columns, and of all that their types are made of.
+    std::span<const Oid> collations() const;
     // The relations of the row types within the key, whose fields can change under it.
     std::span<const Oid> row_types() const;
     // The key as text; one of several columns is in parentheses.
@@ -97,6 +102,17 @@ struct Keys {
     }
     size_t size() const { return values.size() / width; }
     std::span<Datum> operator[](size_t index) const { return values.subspan(index * width, width); }
+
+    // A copy of those for which is_wanted(index).
+    template <typename IsWanted>
+    Keys those(IsWanted is_wanted) const {
+        Vector<Datum> wanted;
+        for (size_t index = 0; index < size(); index++)
+            if (is_wanted(index))
+                for (const Datum value : (*this)[index])
+                    wanted.push_back(value);
+        return {{wanted.data(), wanted.size()}, width};
+    }
 };
 
 // A value as its type's output function writes it.

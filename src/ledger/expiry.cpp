@@ -12,34 +12,64 @@ Retention Retention::from(NullableDatum interval) {
     const int64 days = span.month / MONTHS_PER_YEAR * longest_year +
                        span.month % MONTHS_PER_YEAR * longest_month + span.day;
     int64 microseconds = 0;
+    // 0.1.0 stored some intervals that come to nothing here, such as '-1 year 361 days'.
     if (!pg_mul_s64_overflow(days, USECS_PER_DAY, &microseconds) &&
-        !pg_add_s64_overflow(microseconds, span.time, &microseconds))
+        !pg_add_s64_overflow(microseconds, span.time, &microseconds) && microseconds > 0)
         retention.microseconds_ = microseconds;
     return retention;
 }
 
-bool delete_expired_rows(Relation log, KeyShape shape, BlockNumber block, TimestampTz cutoff,
-                         IfBusy if_busy) {
+// A plain claim overrides only rows that had expired or been forgotten, and may go before those.
+bool Sweep::overrides_earlier_row(LogReader &row) const {
+    if (!row.is_tombstone() && !row.has_marks())
+        return false;
+    const Keys keys = Keys::make(row.key_count(), row.key_width());
+    for (size_t position = 0; position < keys.size(); position++)
+        std::ranges::copy(row.key(position), keys[position].begin());
+    Probe probe(log, shape, index, keys, hash_and_sort(shape, keys, index));
+    probe.run();
+    return std::ranges::any_of(probe.latest(), [&](const std::optional<Generation> &generation) {
+        return generation && generation->oldest_claimed_at < row.claimed_at();
+    });
+}
+
+bool Sweep::delete_if_expired(LogReader &row, ItemPointerData address,
+                              LogReader::State state) const {
+    CHECK_FOR_INTERRUPTS();
+    if (state != LogReader::State::committed || row.claimed_at() >= cutoff)
+        return false;
+    if (overrides_earlier_row(row)) {
+        if (postponed != nullptr)
+            postponed->push_back({row.claimed_at(), address});
+        return false;
+    }
+    // No snapshot is involved, so another's deletion is no serialization failure.
+    TM_FailureData failure;
+    return heap_delete(log, &address, GetCurrentCommandId(true), InvalidSnapshot,
+                       if_busy == IfBusy::wait, &failure, false) == TM_Ok;
+}
+
+bool Sweep::clear_block(BlockNumber block) const {
     CHECK_FOR_INTERRUPTS();
     bool deleted = false;
     LogReader reader(log, shape);
-    reader.visit_block(block, [&](ItemPointerData row, LogReader::State state) {
-        if (state != LogReader::State::committed || reader.claimed_at() >= cutoff)
-            return;
-        // No snapshot is involved, so another's deletion is no serialization failure.
-        TM_FailureData failure;
-        deleted |= heap_delete(log, &row, GetCurrentCommandId(true), InvalidSnapshot,
-                               if_busy == IfBusy::wait, &failure, false) == TM_Ok;
+    reader.visit_block(block, [&](ItemPointerData address, LogReader::State state) {
+        deleted |= delete_if_expired(reader, address, state);
     });
     reader.release();
     return deleted;
 }
 
-// An index on the time would cost WAL for every claim. Instead a hand goes round the log, four
-// times as fast as the log is written, so expired rows make up no more than about a quarter of it.
-// Where it finds some it goes on a little, since their neighbours are of the same age.
-void sweep_after_writing(Relation log, KeyShape shape, const HashIndex &index, TimestampTz cutoff,
-                         size_t bytes_written) {
+void Sweep::clear_row(ItemPointerData address) const {
+    LogReader reader(log, shape);
+    delete_if_expired(reader, address, reader.visit(address));
+    reader.release();
+}
+
+// An index on the time would cost WAL for every claim. Instead a clock sweep goes over the log,
+// four times as fast as the log is written, so expired rows make up no more than about a quarter of
+// it. Where it finds some it goes on a little, since their neighbours are of the same age.
+void Sweep::after_writing(size_t bytes_written) const {
     constexpr size_t bytes_per_step = BLCKSZ / 4;
     constexpr size_t max_extra_steps = 4;
 
@@ -57,7 +87,7 @@ void sweep_after_writing(Relation log, KeyShape shape, const HashIndex &index, T
             block = meta.sweep_block < blocks ? meta.sweep_block : 0;
             meta.sweep_block = block + 1;
         });
-        if (delete_expired_rows(log, shape, block, cutoff, IfBusy::skip))
+        if (clear_block(block))
             steps++;
     }
 }

@@ -1,8 +1,10 @@
 // Deleting the log rows that are past their ledger's memory.
+//
+// An expired row can count again: "remember" can be lengthened, and the clock can go back. So a row
+// that overrides an earlier one, as a release does its take, is deleted only after that one.
 #pragma once
 
-#include "hash_index/hash_index.h"
-#include "ledger/key_log.h"
+#include "ledger/probe.h"
 
 namespace advisory_ingest {
 
@@ -26,12 +28,29 @@ private:
 // What to do about a row that another transaction is deleting.
 enum class IfBusy { skip, wait };
 
-// Deletes the block's expired rows. Tells whether there were any.
-bool delete_expired_rows(Relation log, KeyShape shape, BlockNumber block, TimestampTz cutoff,
-                         IfBusy if_busy);
+// An expired row that has to wait for an earlier row of one of its keys.
+struct PostponedRow {
+    TimestampTz claimed_at;
+    ItemPointerData address;
+};
 
-// A writer's share of the clean-up, after it added about that many bytes to the log.
-void sweep_after_writing(Relation log, KeyShape shape, const HashIndex &index, TimestampTz cutoff,
-                         size_t bytes_written);
+struct Sweep {
+    Relation log;
+    KeyShape shape;
+    const HashIndex &index; // complete
+    TimestampTz cutoff;
+    IfBusy if_busy = IfBusy::skip;
+    Vector<PostponedRow> *postponed = nullptr; // collects them, if it is given
+
+    // Deletes the block's expired rows. Tells whether there were any.
+    bool clear_block(BlockNumber block) const;
+    void clear_row(ItemPointerData address) const;
+    // A writer's share of the clean-up, after it added about that many bytes to the log.
+    void after_writing(size_t bytes_written) const;
+
+private:
+    bool overrides_earlier_row(LogReader &row) const;
+    bool delete_if_expired(LogReader &row, ItemPointerData address, LogReader::State state) const;
+};
 
 } // namespace advisory_ingest

@@ -73,10 +73,9 @@ bool LogReader::pin(BlockNumber block) {
     if (BufferIsValid(buffer_) && BufferGetBlockNumber(buffer_) == block)
         return true;
     release();
-    // The size last seen is forgotten on truncation, and spares a system call.
-    const BlockNumber size_last_seen = RelationGetSmgr(log_)->smgr_cached_nblocks[MAIN_FORKNUM];
-    if ((size_last_seen == InvalidBlockNumber || block >= size_last_seen) &&
-        block >= RelationGetNumberOfBlocks(log_))
+    if (block >= known_blocks_)
+        known_blocks_ = RelationGetNumberOfBlocks(log_);
+    if (block >= known_blocks_)
         return false;
     buffer_ = ReadBufferExtended(log_, MAIN_FORKNUM, block, RBM_NORMAL, ring_);
     return true;
@@ -148,6 +147,12 @@ bool LogReader::is_tombstone() const {
     return DatumGetBool(field(forgotten_column, is_null));
 }
 
+bool LogReader::has_marks() const {
+    bool is_null = false;
+    field(marks_column, is_null);
+    return !is_null;
+}
+
 void LogReader::raise_malformed() const {
     ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
             errmsg("row (%u,%u) of key log \"%s\" is malformed",
@@ -164,7 +169,7 @@ ArrayType *LogReader::array_field(AttrNumber number) const {
     if (is_null)
         return nullptr;
     ArrayType *array = DatumGetArrayTypeP(value);
-    if (ARR_NDIM(array) != 1 || array_contains_nulls(array))
+    if (ARR_NDIM(array) > 1 || array_contains_nulls(array))
         raise_malformed();
     return array;
 }
@@ -172,14 +177,20 @@ ArrayType *LogReader::array_field(AttrNumber number) const {
 void LogReader::unpack() {
     std::optional<size_t> count;
     const auto elements_of = [&](ArrayType *array) {
-        const size_t length = array != nullptr ? ARR_DIMS(array)[0] : 0;
+        const size_t length = array != nullptr && ARR_NDIM(array) > 0 ? ARR_DIMS(array)[0] : 0;
         if (length == 0 || length > max_keys_per_row || length != count.value_or(length))
             raise_malformed();
         count = length;
         return ARR_DATA_PTR(array);
     };
+    key_width_ = 0;
     for (size_t i = 0; i < shape_.width(); i++) {
-        const char *start = elements_of(array_field(static_cast<AttrNumber>(first_key_column + i)));
+        ArrayType *array = array_field(static_cast<AttrNumber>(first_key_column + i));
+        if (i > 0 && array != nullptr && ARR_NDIM(array) == 0)
+            continue;
+        if (key_width_++ != i)
+            raise_malformed();
+        const char *start = elements_of(array);
         cursors_[i] = {start, start, 0};
     }
     ArrayType *marks = array_field(marks_column);
@@ -193,9 +204,15 @@ size_t LogReader::key_count() {
     return *key_count_;
 }
 
+size_t LogReader::key_width() {
+    if (!key_count_)
+        unpack();
+    return key_width_;
+}
+
 Key LogReader::key(size_t position) {
     Assert(position < key_count());
-    for (size_t i = 0; i < shape_.width(); i++) {
+    for (size_t i = 0; i < key_width_; i++) {
         const KeyColumn &column = shape_.columns[i];
         Cursor &cursor = cursors_[i];
         if (column.length > 0) {
@@ -209,7 +226,7 @@ Key LogReader::key(size_t position) {
         }
         key_[i] = fetch_att(cursor.at, column.by_value, column.length);
     }
-    return key_;
+    return key_.first(key_width_);
 }
 
 std::optional<int64> LogReader::mark(size_t position) {
@@ -267,8 +284,13 @@ ItemPointerData LogWriter::write_row() {
             PointerGetDatum(construct_array(&columns_[(i + 1) * capacity_], count, column.type,
                                             column.length, column.by_value, column.alignment));
     }
+    TupleDesc description = RelationGetDescr(log_);
+    for (size_t i = first_key_column - 1 + shape_.width(); std::cmp_less(i, description->natts);
+         i++)
+        values[i] = PointerGetDatum(
+            construct_empty_array(get_element_type(TupleDescAttr(description, i)->atttypid)));
 
-    HeapTuple row = heap_form_tuple(RelationGetDescr(log_), values.data(), nulls.data());
+    HeapTuple row = heap_form_tuple(description, values.data(), nulls.data());
     simple_heap_insert(log_, row);
     bytes_written_ += row->t_len;
     return row->t_self;

@@ -4,6 +4,7 @@
 //
 // A row holds many keys, one array per key column, and may hold a 64-bit mark for each. Rows are
 // never updated. A key can be in several rows, and the one with the latest claimed_at decides.
+// Keys that have only the first columns leave the other arrays empty.
 #pragma once
 
 #include "engine/conversion.h"
@@ -59,7 +60,9 @@ public:
     bool has_external_keys() const { return HeapTupleHasExternal(&row_); }
     TimestampTz claimed_at() const;
     bool is_tombstone() const;
+    bool has_marks() const;
     size_t key_count();
+    size_t key_width();
     Key key(size_t position); // valid until the next call
     std::optional<int64> mark(size_t position);
 
@@ -82,11 +85,13 @@ private:
     Relation log_;
     KeyShape shape_;
     BufferAccessStrategy ring_ = nullptr;
+    BlockNumber known_blocks_ = 0; // the caller's lock keeps the log from shrinking
     Buffer buffer_ = InvalidBuffer;
     HeapTupleData row_{};
     State state_ = State::gone;
     TransactionId writer_ = InvalidTransactionId;
     std::optional<size_t> key_count_; // known once the row is unpacked
+    size_t key_width_ = 0;
     const int64 *marks_ = nullptr;
     std::span<Cursor> cursors_;
     std::span<Datum> key_;
@@ -101,7 +106,8 @@ public:
         bool is_tombstone;
     };
 
-    // The keys must stay in memory until the row is written.
+    // The shape has the columns that the keys have. They must stay in memory until they are
+    // written.
     LogWriter(Relation log, KeyShape shape, Stamp stamp, bool has_marks, size_t expected_keys);
 
     size_t pending() const { return count_; }

@@ -1,6 +1,5 @@
 #include "ledger/ledger.h"
 
-#include "ledger/probe.h"
 #include "ledger/rebuild.h"
 
 namespace advisory_ingest {
@@ -43,9 +42,7 @@ public:
             in_scratch(scratch, [&] { rest = rest.subspan(run_step(rest)); });
         if (bytes_written_ > 0 && !ledger_.retention_.is_forever())
             in_scratch(scratch, [&] {
-                sweep_after_writing(ledger_.log_, shape_, ledger_.index_,
-                                    ledger_.retention_.cutoff(GetCurrentTimestamp()),
-                                    bytes_written_);
+                Sweep{ledger_.log_, shape_, ledger_.index_, cutoff_}.after_writing(bytes_written_);
             });
         MemoryContextDelete(scratch);
 
@@ -57,16 +54,10 @@ public:
 private:
     // The first of each set of equal keys, by hash. The others' verdicts are pointed at it.
     std::span<const HashedKey> distinct_keys() {
-        const std::span<HashedKey> all = allocate<HashedKey>(keys_.size());
-        for (uint32 input = 0; input < all.size(); input++) {
-            CHECK_FOR_INTERRUPTS();
-            all[input] = {shorten_hash(shape_.hash(keys_[input], ledger_.index_.meta().seed)),
-                          input};
-        }
-        sort_by_hash(all);
-
+        const std::span<HashedKey> all = hash_and_sort(shape_, keys_, ledger_.index_);
         size_t count = 0;
         for (const HashedKey key : all) {
+            CHECK_FOR_INTERRUPTS();
             uint32 first = key.input;
             for (size_t i = count; first == key.input && i > 0 && all[i - 1].hash() == key.hash();
                  i--) {
@@ -100,8 +91,8 @@ private:
 
         const std::span<const HashedKey> step = rest.first(count);
         Probe probe(ledger_.log_, shape_, ledger_.index_, keys_, step);
-        if (action_ == Action::peek || expects_known_) {
-            // Only writing needs the locks, so a replay takes none.
+        if (action_ == Action::peek || (expects_known_ && !IsolationIsSerializable())) {
+            // Only writing and predicate locks need the locks, so a replay takes none.
             const bool in_doubt = TransactionIdIsValid(probe.run());
             if (action_ == Action::peek || !in_doubt)
                 judge(step, probe.latest());
@@ -110,6 +101,8 @@ private:
         }
         lock_and_probe(ledger_.subject_, buckets, [&] { return probe.run(); });
         write(step, judge(step, probe.latest()));
+        if (IsolationIsSerializable())
+            track_dependencies(step, probe.latest());
         release_claim_locks(buckets);
         expects_known_ = action_ == Action::claim && are_all_known(step);
         return count;
@@ -124,8 +117,7 @@ private:
     // clock can stand still or go back.
     TimestampTz judge(std::span<const HashedKey> step,
                       std::span<const std::optional<Generation>> latest) {
-        TimestampTz now = GetCurrentTimestamp();
-        const TimestampTz cutoff = ledger_.retention_.cutoff(now);
+        TimestampTz now = ledger_.now_;
         for (size_t i = 0; i < step.size(); i++) {
             Verdict &verdict = verdicts_[step[i].input];
             verdict = {step[i].input, false, false, 0};
@@ -133,19 +125,44 @@ private:
             if (!generation)
                 continue;
             now = std::max(now, std::min(generation->claimed_at, END_TIMESTAMP - 2) + 1);
-            if (generation->is_tombstone ||
-                (generation->claimed_at < cutoff && !generation->is_own))
+            if (generation->claimed_at < cutoff_ && !generation->is_own)
                 continue;
-            require_visible_writer(ledger_.subject_, generation->writer);
+            if (!generation->is_tombstone || IsolationIsSerializable())
+                require_visible_writer(ledger_.subject_, generation->writer);
+            if (generation->is_tombstone)
+                continue;
             verdict = {step[i].input, true, generation->mark.has_value(),
                        generation->mark.value_or(0)};
         }
         return now;
     }
 
+    void track_dependencies(std::span<const HashedKey> step,
+                            std::span<const std::optional<Generation>> latest) const {
+        Relation pages = table_open(ledger_.storage_.pages.table, AccessShareLock);
+        for (size_t i = 0; i < step.size(); i++) {
+            if (!verdicts_[step[i].input].was_known || latest[i]->is_own)
+                continue;
+            // The index's seed can change before the reader is forgotten.
+            const BlockNumber page = shape_.hash(keys_[step[i].input], 0) % MaxBlockNumber;
+            if (action_ == Action::claim)
+                PredicateLockPage(pages, page, GetTransactionSnapshot());
+            else
+                CheckForSerializableConflictIn(pages, nullptr, page);
+        }
+        table_close(pages, NoLock);
+    }
+
+    bool is_to_be_written(const Verdict &verdict) const {
+        if (action_ == Action::claim)
+            return !verdict.was_known;
+        // Under SERIALIZABLE, a tombstone is how a concurrent claim learns that it was missed.
+        return action_ == Action::put || verdict.was_known || IsolationIsSerializable();
+    }
+
     void write(std::span<const HashedKey> step, TimestampTz time) {
-        LogWriter writer(ledger_.log_, shape_, {time, action_ == Action::forget}, !marks_.empty(),
-                         step.size());
+        LogWriter writer(ledger_.log_, {shape_.columns.first(keys_.width)},
+                         {time, action_ == Action::forget}, !marks_.empty(), step.size());
         const std::span<Hash> pending = allocate<Hash>(step.size());
         Vector<Entry> entries;
         entries.reserve(step.size());
@@ -157,7 +174,7 @@ private:
         };
 
         for (const HashedKey &key : step) {
-            if (verdicts_[key.input].was_known == (action_ == Action::claim))
+            if (!is_to_be_written(verdicts_[key.input]))
                 continue;
             if (!writer.has_room_for(keys_[key.input]))
                 write_row();
@@ -176,6 +193,7 @@ private:
     Keys keys_;
     std::span<const int64> marks_;
     std::span<Verdict> verdicts_;
+    TimestampTz cutoff_ = ledger_.retention_.cutoff(ledger_.now_);
     size_t bytes_written_ = 0;
     bool expects_known_ = action_ == Action::claim;
 };
@@ -184,6 +202,7 @@ Ledger::Ledger(const LedgerStorage &storage, Subject subject, Retention retentio
     : storage_(storage), subject_(subject), retention_(retention),
       log_(table_open(storage.log, NoLock)), index_(open_index(storage, subject)) {
     on_behalf_of(subject_, [&] { complete_index(storage_, log_, index_); });
+    now_ = GetCurrentTimestamp();
 }
 
 void Ledger::close() {
@@ -192,7 +211,7 @@ void Ledger::close() {
 }
 
 std::span<Verdict> Ledger::run(Action action, Keys keys, std::span<const int64> marks) {
-    Assert(keys.width == storage_.shape.width() && (marks.empty() || marks.size() == keys.size()));
+    Assert(keys.width <= storage_.shape.width() && (marks.empty() || marks.size() == keys.size()));
     std::span<Verdict> verdicts;
     on_behalf_of(subject_, [&] { verdicts = Batch(*this, action, keys, marks).run(); });
     return verdicts;
@@ -206,8 +225,8 @@ std::span<Verdict> Ledger::forget(Keys keys) {
     return run(Action::forget, keys, {});
 }
 
-std::span<Verdict> Ledger::restate(Keys keys, std::span<const int64> marks) {
-    return run(Action::restate, keys, marks);
+std::span<Verdict> Ledger::put(Keys keys, std::span<const int64> marks) {
+    return run(Action::put, keys, marks);
 }
 
 std::span<Verdict> Ledger::peek(Keys keys) {

@@ -5,6 +5,11 @@
 // lock, probe, append a log row, unlock. So batches follow one another like a pipeline, and one
 // that waits for a key has written only keys of lower hashes, which rules out a cycle of waits
 // among batches.
+//
+// Under SERIALIZABLE, an answer of "known" is a read that a later forget or put must follow. It
+// takes a predicate lock, but not on the log, where it could be promoted to the whole table and so
+// conflict with every new key. It locks the empty table of pages, with the key's hash for a page
+// number. Only those who override a known key look for conflicts there.
 #pragma once
 
 #include "ledger/expiry.h"
@@ -26,6 +31,7 @@ struct Verdict {
 class Ledger {
 public:
     // Opens the ledger for one call, rebuilding its index if need be. The caller checks rights.
+    // The clock is read once, so the keys of a call expire together.
     Ledger(const LedgerStorage &storage, Subject subject, Retention retention);
     void close();
 
@@ -35,8 +41,8 @@ public:
     std::span<Verdict> claim(Keys keys, std::span<const int64> marks = {});
     // Makes known keys new again.
     std::span<Verdict> forget(Keys keys);
-    // Gives known keys new marks, and remembers them as from now. Verdicts have the old marks.
-    std::span<Verdict> restate(Keys keys, std::span<const int64> marks);
+    // Records the keys as from now, known or not. Verdicts have the old marks.
+    std::span<Verdict> put(Keys keys, std::span<const int64> marks);
     // Only looks, with no lock, wait or write. A key in doubt counts as not known.
     std::span<Verdict> peek(Keys keys);
 
@@ -44,7 +50,7 @@ public:
     void count_outcomes(size_t accepted, size_t duplicates) const;
 
 private:
-    enum class Action { claim, forget, restate, peek };
+    enum class Action { claim, forget, put, peek };
     class Batch;
 
     std::span<Verdict> run(Action action, Keys keys, std::span<const int64> marks);
@@ -54,6 +60,7 @@ private:
     Retention retention_;
     Relation log_;
     HashIndex index_;
+    TimestampTz now_;
 };
 
 // True for the one input of a claim that recorded its key.

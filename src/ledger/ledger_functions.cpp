@@ -1,58 +1,12 @@
 // The SQL functions that serve every ledger, a stream's or a counter's.
 #include "engine/arguments.h"
-#include "ledger/expiry.h"
+#include "ledger/prune.h"
 #include "ledger/rebuild.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
 
 namespace {
-
-// Bounds how long a prune keeps its deletions uncommitted.
-constexpr BlockNumber blocks_per_prune_step = 4096;
-
-// Returns the block at which to go on, if any.
-std::optional<BlockNumber> prune_step(Oid log_id, Retention retention, BlockNumber first,
-                                      IfBusy if_busy) {
-    Relation log = try_table_open(log_id, RowExclusiveLock);
-    if (log == nullptr)
-        return std::nullopt;
-    const LedgerStorage &storage = LedgerStorage::cached_for(log_id);
-    const BlockNumber blocks = RelationGetNumberOfBlocks(log);
-    const TimestampTz cutoff = retention.cutoff(GetCurrentTimestamp());
-
-    MemoryContext scratch = create_scratch_context();
-    BlockNumber block = first;
-    for (; block < blocks && block - first < blocks_per_prune_step; block++)
-        in_scratch(scratch,
-                   [&] { delete_expired_rows(log, storage.shape, block, cutoff, if_busy); });
-    MemoryContextDelete(scratch);
-    table_close(log, NoLock);
-    return block < blocks ? std::optional(block) : std::nullopt;
-}
-
-// The retention of a ledger that the caller owns and that expires keys. The transaction's own
-// snapshot could show a shorter one, and so remove keys that are to be kept.
-std::optional<Retention> retention_of(Oid log, Statement &read_remember) {
-    const std::array values{ObjectIdGetDatum(log)};
-    if (read_remember.run(values, {.snapshot = GetLatestSnapshot()}) == 0)
-        return std::nullopt;
-    const std::optional<Datum> remember = result_field(0, 0);
-    return Retention::from({remember.value_or(0), !remember});
-}
-
-// The setting is read again for each step, as it can change between commits. Needs SPI.
-void prune(std::span<const Oid> logs, IfBusy if_busy) {
-    Statement &read_remember = *Statement::make(
-        "SELECT remember FROM advisory_ingest.expiring_ledgers WHERE log OPERATOR(pg_catalog.=) $1",
-        {REGCLASSOID});
-    for (const Oid log : logs)
-        for (std::optional<BlockNumber> block = 0; block;)
-            run_and_commit([&] {
-                const std::optional<Retention> retention = retention_of(log, read_remember);
-                block = retention ? prune_step(log, *retention, *block, if_busy) : std::nullopt;
-            });
-}
 
 bool is_damage(int sqlstate) {
     return sqlstate == ERRCODE_INDEX_CORRUPTED || sqlstate == ERRCODE_DATA_CORRUPTED;

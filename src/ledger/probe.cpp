@@ -4,6 +4,16 @@ namespace advisory_ingest {
 
 using State = LogReader::State;
 
+std::span<HashedKey> hash_and_sort(KeyShape shape, Keys keys, const HashIndex &index) {
+    const std::span<HashedKey> hashed = allocate<HashedKey>(keys.size());
+    for (uint32 input = 0; input < hashed.size(); input++) {
+        CHECK_FOR_INTERRUPTS();
+        hashed[input] = {shorten_hash(shape.hash(keys[input], index.meta().seed)), input};
+    }
+    sort_by_hash(hashed);
+    return hashed;
+}
+
 Probe::Probe(Relation log, KeyShape shape, const HashIndex &index, Keys keys,
              std::span<const HashedKey> wanted)
     : shape_(shape), index_(index), keys_(keys), wanted_(wanted), reader_(log, shape),
@@ -42,12 +52,20 @@ std::optional<Generation> Probe::confirm(const HashedKey &key, std::span<const E
                             !shape_.equal(reader_.key(entry.position()), keys_[key.input])))
             continue;
 
-        if (state == State::in_doubt)
+        if (state == State::in_doubt) {
             doubtful_writer_ = reader_.writer();
-        else if (const TimestampTz time = reader_.claimed_at();
-                 !latest || time > latest->claimed_at)
-            latest = {time, reader_.writer(), state == State::own, reader_.is_tombstone(),
+            continue;
+        }
+        const TimestampTz time = reader_.claimed_at();
+        const TimestampTz oldest = latest ? std::min(time, latest->oldest_claimed_at) : time;
+        if (!latest || time > latest->claimed_at)
+            latest = {time,
+                      oldest,
+                      reader_.writer(),
+                      state == State::own,
+                      reader_.is_tombstone(),
                       reader_.mark(entry.position())};
+        latest->oldest_claimed_at = oldest;
     }
 
     // Otherwise a key that fails over and over would get slower each time, until the next vacuum.

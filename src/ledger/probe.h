@@ -14,9 +14,13 @@ struct HashedKey {
     auto operator<=>(const HashedKey &) const = default;
 };
 
-// One appearance of a key in the log, committed or by this transaction.
+// In the order of their hashes under that index's seed.
+std::span<HashedKey> hash_and_sort(KeyShape shape, Keys keys, const HashIndex &index);
+
+// The latest appearance of a key in the log, committed or by this transaction.
 struct Generation {
     TimestampTz claimed_at;
+    TimestampTz oldest_claimed_at; // of all the key's appearances
     TransactionId writer;
     bool is_own;
     bool is_tombstone;

@@ -50,6 +50,14 @@ Oid sole_index(Oid table, const char *method) {
                : InvalidOid;
 }
 
+bool has_insert_or_delete_trigger(Relation table) {
+    const TriggerDesc *all = table->trigdesc;
+    return all != nullptr &&
+           std::any_of(all->triggers, all->triggers + all->numtriggers, [](const Trigger &trigger) {
+               return TRIGGER_FOR_INSERT(trigger.tgtype) || TRIGGER_FOR_DELETE(trigger.tgtype);
+           });
+}
+
 } // namespace
 
 Oid find_storage(const char *kind, const char *name, const char *suffix, LOCKMODE mode) {
@@ -92,6 +100,8 @@ LedgerStorage LedgerStorage::load(Oid log_id, Dependencies &dependencies) {
     if (!OidIsValid(sole_index(log_id, "advisory_ingest_log")))
         raise_unusable(log, "It must have the exclusion constraint that it was made with, and no "
                             "other index. Is a restore still running?");
+    if (has_insert_or_delete_trigger(log))
+        raise_unusable(log, "It must have no trigger on INSERT or DELETE, as none would fire.");
 
     const std::optional<LedgerPages> pages = LedgerPages::of(log);
     if (!pages)

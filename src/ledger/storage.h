@@ -1,9 +1,9 @@
 // The relations of one ledger, found by name and checked.
 //
 //   <kind>_<name>_log         the key log
-//   <kind>_<name>_log_idx     holds nothing; through it the ledger hears of inserts, rewrites and
-//   vacuum <kind>_<name>_pages       an empty unlogged table; INSERT on it is the right to claim
-//   keys <kind>_<name>_pages_idx   the hash index
+//   <kind>_<name>_log_idx     holds nothing, and passes on the log's inserts, rewrites and vacuums
+//   <kind>_<name>_pages       an empty unlogged table; INSERT on it is the right to claim keys
+//   <kind>_<name>_pages_idx   the hash index
 #pragma once
 
 #include "engine/claim.h"

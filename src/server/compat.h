@@ -44,6 +44,14 @@ inline bool may_become(Oid role) {
 #endif
 }
 
+inline bool may_use_schema(Oid schema, Oid role) {
+#if PG_VERSION_NUM >= 160000
+    return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
+#else
+    return pg_namespace_aclcheck(schema, role, ACL_USAGE) == ACLCHECK_OK;
+#endif
+}
+
 inline bool lock_held_by_me(const LOCKTAG &tag, LOCKMODE mode) {
 #if PG_VERSION_NUM >= 170000
     return LockHeldByMe(&tag, mode, false);
@@ -82,12 +90,20 @@ inline Buffer find_btree_leaf(Relation index, BTScanInsert key) {
     return leaf;
 }
 
-// Calls walker(child, nullptr) for each of the node's children, until one returns true.
-inline bool walk_expression(Node *node, bool (*walker)(Node *, void *)) {
+// Both call walker(child, context) for each of the node's children, until one returns true.
+inline bool walk_expression(Node *node, bool (*walker)(Node *, void *), void *context = nullptr) {
 #if PG_VERSION_NUM >= 160000
-    return expression_tree_walker(node, walker, nullptr);
+    return expression_tree_walker(node, walker, context);
 #else
-    return expression_tree_walker(node, std::bit_cast<bool (*)()>(walker), nullptr);
+    return expression_tree_walker(node, std::bit_cast<bool (*)()>(walker), context);
+#endif
+}
+
+inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *context, int flags) {
+#if PG_VERSION_NUM >= 160000
+    return query_tree_walker(query, walker, context, flags);
+#else
+    return query_tree_walker(query, std::bit_cast<bool (*)()>(walker), context, flags);
 #endif
 }
 

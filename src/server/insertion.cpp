@@ -64,12 +64,11 @@ InsertPlan InsertPlans::plan_for(const InsertForm &form) {
     return plans_.back();
 }
 
-Insertion::Insertion(const InsertPlan &plan)
+Insertion::Insertion(const InsertPlan &plan, int max_kilobytes)
     : plan_(plan), values_(allocate<Datum>(plan.columns.size())),
       nulls_(allocate<bool>(plan.columns.size())) {
-    // The rows are in memory already; spilling their copy to disk would only be slow.
     if (!plan.form.is_single)
-        rows_ = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
+        rows_ = tuplestore_begin_heap(false, false, max_kilobytes);
 }
 
 void Insertion::store_row() {

@@ -55,7 +55,8 @@ private:
 // One run of a plan. Rows go in in the order of their adding.
 class Insertion {
 public:
-    explicit Insertion(const InsertPlan &plan);
+    // As a rule the rows are in memory already, and spilling their copy to disk would only be slow.
+    explicit Insertion(const InsertPlan &plan, int max_kilobytes = MAX_KILOBYTES);
 
     // value_of(column) gives a NullableDatum, whose data must last until the statement has run.
     template <typename ValueOf>

@@ -40,6 +40,15 @@ void as_role(Oid role, Body body) {
     SetUserIdAndSecContext(caller, flags);
 }
 
+// For the code of an object's owner, which somebody with more rights must not run as themselves.
+template <typename Body>
+void as_owner(Oid owner, Body body) {
+    if (owner == GetUserId())
+        body();
+    else
+        as_role(owner, body);
+}
+
 // Runs body in a subtransaction, which is kept if body returns true and undone otherwise. An error
 // whose SQLSTATE passes is_expected is returned; any other is raised again. What body allocates
 // stays in the caller's context.

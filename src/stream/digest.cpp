@@ -2,19 +2,67 @@
 
 namespace advisory_ingest {
 
-int64 digest_of_text(Datum text) {
-    const auto *bytes = VARDATA_ANY(DatumGetByteaPP(DirectFunctionCall1(sha256_bytea, text)));
-    uint64 digest = 0;
-    for (size_t i = 0; i < sizeof digest; i++)
-        digest = digest << 8 | static_cast<unsigned char>(bytes[i]);
-    return static_cast<int64>(digest);
+namespace {
+
+// The first 64 bits of a SHA-256, over pieces that need not be in memory at once.
+class Digest {
+public:
+    Digest() { check(pg_cryptohash_init(state_)); }
+
+    void add(char piece) { add({&piece, 1}); }
+    void add(std::string_view piece) {
+        if (buffered_ + piece.size() > buffer_.size())
+            flush();
+        if (piece.size() > buffer_.size())
+            return hash(piece);
+        std::ranges::copy(piece, buffer_.begin() + buffered_);
+        buffered_ += piece.size();
+    }
+
+    int64 finish() {
+        flush();
+        std::array<uint8, PG_SHA256_DIGEST_LENGTH> bytes;
+        check(pg_cryptohash_final(state_, bytes.data(), bytes.size()));
+        pg_cryptohash_free(state_);
+        uint64 digest = 0;
+        for (size_t i = 0; i < sizeof digest; i++)
+            digest = digest << 8 | bytes[i];
+        return static_cast<int64>(digest);
+    }
+
+private:
+    void flush() { hash({buffer_.data(), std::exchange(buffered_, 0)}); }
+    void hash(std::string_view bytes) {
+        check(pg_cryptohash_update(state_, reinterpret_cast<const uint8 *>(bytes.data()),
+                                   bytes.size()));
+    }
+    void check(int status) const {
+        if (status < 0)
+            elog(ERROR, "could not compute SHA-256: %s", pg_cryptohash_error(state_));
+    }
+
+    pg_cryptohash_ctx *state_ = pg_cryptohash_create(PG_SHA256);
+    std::array<char, 1024> buffer_; // most pieces are a few bytes
+    size_t buffered_ = 0;
+};
+
+} // namespace
+
+int64 digest_of_text(Datum value) {
+    const text *flat = DatumGetTextPP(value);
+    Digest digest;
+    digest.add({VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat)});
+    return digest.finish();
 }
 
 // The server's own hash will not do: it ignores a number's sign.
 int64 digest_of_jsonb(Datum jsonb) {
-    StringInfoData spelled;
-    initStringInfo(&spelled);
-    appendStringInfoSpaces(&spelled, VARHDRSZ);
+    Digest digest;
+    const auto add_scalar = [&](char tag, std::string_view text) {
+        digest.add(tag);
+        digest.add(text);
+        digest.add('\0');
+    };
 
     JsonbIterator *iterator = JsonbIteratorInit(&DatumGetJsonbP(jsonb)->root);
     JsonbValue value;
@@ -22,30 +70,25 @@ int64 digest_of_jsonb(Datum jsonb) {
          (token = JsonbIteratorNext(&iterator, &value, false)) != WJB_DONE;) {
         CHECK_FOR_INTERRUPTS();
         if (token == WJB_END_ARRAY || token == WJB_END_OBJECT)
-            appendStringInfoChar(&spelled, ')');
+            digest.add(')');
         else if (value.type == jbvArray)
-            appendStringInfoChar(&spelled, value.val.array.rawScalar ? '=' : '[');
+            digest.add(value.val.array.rawScalar ? '=' : '[');
         else if (value.type == jbvObject)
-            appendStringInfoChar(&spelled, '{');
+            digest.add('{');
         else if (value.type == jbvNull)
-            appendStringInfoChar(&spelled, 'n');
+            digest.add('n');
         else if (value.type == jbvBool)
-            appendStringInfoChar(&spelled, value.val.boolean ? 't' : 'f');
+            digest.add(value.val.boolean ? 't' : 'f');
+        else if (value.type == jbvString)
+            add_scalar('"', std::string_view(value.val.string.val, value.val.string.len));
         else {
-            const bool is_number = value.type == jbvNumeric;
-            const std::string_view text =
-                is_number ? numeric_normalize(value.val.numeric)
-                          : std::string_view(value.val.string.val, value.val.string.len);
-            appendStringInfoChar(&spelled, is_number ? '#' : '"');
-            appendBinaryStringInfo(&spelled, text.data(), static_cast<int>(text.size()));
-            appendStringInfoChar(&spelled, '\0');
+            // A number of a few bytes can have 131,072 digits.
+            char *digits = numeric_normalize(value.val.numeric);
+            add_scalar('#', digits);
+            pfree(digits);
         }
     }
-
-    SET_VARSIZE(spelled.data, spelled.len);
-    const int64 digest = digest_of_text(PointerGetDatum(spelled.data));
-    pfree(spelled.data);
-    return digest;
+    return digest.finish();
 }
 
 } // namespace advisory_ingest

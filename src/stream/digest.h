@@ -10,7 +10,7 @@ namespace advisory_ingest {
 // Equal for values that are equal as jsonb, whatever the order of fields or the spelling of
 // numbers.
 int64 digest_of_jsonb(Datum jsonb);
-int64 digest_of_text(Datum text);
+int64 digest_of_text(Datum value);
 inline constexpr int64 digest_of_null = 0;
 
 } // namespace advisory_ingest

@@ -6,26 +6,23 @@ namespace advisory_ingest {
 
 namespace {
 
-size_t row_width(const Stream &stream, const Inputs &inputs) {
-    if (!inputs.makes_rows())
-        return 0;
-    const Target &target = stream.require_target();
-    return inputs.keys == nullptr ? target.columns().size()
-                                  : target.key().size() + (target.payload() != nullptr ? 1 : 0);
-}
-
 class EventReader {
 public:
     EventReader(const Stream &stream, const Inputs &inputs) : stream_(stream), inputs_(inputs) {
         const size_t count = inputs.size();
-        const size_t width = row_width(stream, inputs);
+        if (inputs.makes_rows())
+            stream.require_target();
+        if (stream.target != nullptr)
+            rights_.emplace(*stream.target, *stream.policy_statements, inputs.makes_rows());
         const bool has_digests = stream.compares_payloads &&
                                  (inputs.keys == nullptr || inputs.fingerprints != nullptr ||
                                   (inputs.makes_rows() && stream.target->payload() != nullptr));
         events_ = {allocate<uint32>(count),
                    Keys::make(count, stream.key_reader->width()),
                    allocate<int64>(has_digests ? count : 0),
-                   {allocate<Cell>(mul_size(count, width)), width}};
+                   {{}, allocate<Rows::Extent>(inputs.makes_rows() ? count : 0)}};
+        if (inputs.makes_rows())
+            events_.rows.cells.reserve(mul_size(count, events_.keys.width + 1));
     }
 
     void read_rest() {
@@ -51,32 +48,37 @@ public:
 
 private:
     void read_one() {
-        if (inputs_.keys == nullptr) {
-            read_object();
+        const size_t first_cell = events_.rows.cells.size();
+        const std::span<Datum> key = events_.keys[count_];
+        if (inputs_.keys == nullptr)
+            read_object(key);
+        else
+            stream_.key_reader->read(*inputs_.keys, input_, key);
+        if (rights_)
+            rights_->require(key);
+
+        if (!inputs_.makes_rows()) {
+            if (!events_.digests.empty())
+                events_.digests[count_] = digest_of_text(inputs_.fingerprints->values[input_]);
             return;
         }
-        stream_.key_reader->read(*inputs_.keys, input_, events_.keys[count_]);
-        if (inputs_.makes_rows())
-            read_payload();
-        else if (!events_.digests.empty())
-            events_.digests[count_] = digest_of_text(inputs_.fingerprints->values[input_]);
+        if (inputs_.keys != nullptr)
+            read_payload(key);
+        events_.rows.extents[count_] = {first_cell, events_.rows.cells.size()};
     }
 
-    void read_payload() {
+    void read_payload(Key key) {
         reading_ = inputs_.payloads;
-        const Key key = events_.keys[count_];
-        const std::span<Cell> row = events_.rows[count_];
-        std::ranges::transform(key, row.begin(), [](Datum part) {
-            return Cell{part, Cell::Kind::value};
-        });
+        uint16 column = 0;
+        for (const Datum part : key)
+            events_.rows.cells.push_back({part, column++, false});
 
-        const NullableDatum payload = (*reading_)[input_];
-        if (const TargetColumn *column = stream_.target->payload()) {
-            row.back() = payload.isnull
-                             ? Cell{0, Cell::Kind::null}
-                             : Cell{column->conversion->from(reading_->type, payload.value),
-                                    Cell::Kind::value};
-            note_digest(row.back());
+        NullableDatum payload = (*reading_)[input_];
+        if (const TargetColumn *payload_column = stream_.target->payload()) {
+            if (!payload.isnull)
+                payload.value = payload_column->conversion->from(reading_->type, payload.value);
+            events_.rows.cells.push_back({payload.value, column, payload.isnull});
+            note_digest(payload);
         } else if (!payload.isnull) {
             ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("stream \"%s\" has no payload column", stream_.subject.name),
@@ -84,32 +86,29 @@ private:
         }
     }
 
-    void read_object() {
+    void read_object(std::span<Datum> key) {
         const Position position = reading_->position(input_);
         if (reading_->nulls[input_])
             position.raise_null();
         Jsonb *object =
             DatumGetJsonbP(stream_.to_jsonb->from(reading_->type, reading_->values[input_]));
-        const std::span<Cell> row = events_.rows[count_];
-        stream_.row_reader->read(object, position, row);
-
-        const std::span<Datum> key = events_.keys[count_];
-        std::ranges::transform(row.first(key.size()), key.begin(), &Cell::value);
+        const NullableDatum payload =
+            stream_.row_reader->read(object, position, key, events_.rows.cells);
         stream_.key_reader->check_size(key, position);
         if (stream_.target->payload() != nullptr)
-            note_digest(row[key.size()]);
+            note_digest(payload);
         else if (!events_.digests.empty())
             events_.digests[count_] = digest_of_jsonb(JsonbPGetDatum(object));
     }
 
-    void note_digest(const Cell &payload) {
+    void note_digest(NullableDatum payload) {
         if (!events_.digests.empty())
-            events_.digests[count_] =
-                stream_.digest_of_payload({payload.value, payload.kind == Cell::Kind::null});
+            events_.digests[count_] = stream_.digest_of_payload(payload);
     }
 
     const Stream &stream_;
     const Inputs &inputs_;
+    std::optional<TargetRights> rights_;
     Events events_{};
     size_t count_ = 0;
     size_t input_ = 0;
@@ -133,7 +132,7 @@ size_t Events::remove(std::span<const bool> marked_inputs) {
             const size_t place = event - removed;
             inputs[place] = inputs[event];
             std::ranges::copy(keys[event], keys[place].begin());
-            std::ranges::copy(rows[event], rows[place].begin());
+            rows.extents[place] = rows.extents[event];
             if (!digests.empty())
                 digests[place] = digests[event];
         }
@@ -154,8 +153,10 @@ Events Events::read(const Stream &stream, const Inputs &inputs, Rejects *rejects
         reader.read_rest();
         return true;
     };
-    while (const ErrorData *error = in_subtransaction(is_fault_of_input, read_rest))
+    while (ErrorData *error = in_subtransaction(is_fault_of_input, read_rest)) {
         rejects->add(reader.skip_input(), *error);
+        FreeErrorData(error);
+    }
     return reader.finish();
 }
 

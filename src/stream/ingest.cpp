@@ -1,5 +1,7 @@
 #include "stream/ingest.h"
 
+#include "stream/pending_keys.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -19,6 +21,8 @@ public:
     }
 
     Answers run() {
+        if (!inputs_.makes_rows())
+            PendingKeys::refuse_claim_of_any(stream_.subject, events_.keys);
         if (rejects_ == nullptr || !inputs_.makes_rows())
             accept_all();
         else
@@ -54,9 +58,11 @@ private:
 
     void accept(std::span<const uint32> chosen) const {
         std::span<const bool> inserted;
+        const KeyShape shape = stream_.storage.shape;
         if (inputs_.makes_rows() && !chosen.empty())
-            inserted =
-                stream_.target->insert(events_.rows, chosen, events_.keys, stream_.storage.shape);
+            PendingKeys(stream_.subject, shape, events_.keys, chosen).during([&] {
+                inserted = stream_.target->insert(events_.rows, chosen, events_.keys, shape);
+            });
         for (size_t i = 0; i < chosen.size(); i++)
             answers_.accepted[events_.inputs[chosen[i]]] = inserted.empty() || inserted[i];
     }

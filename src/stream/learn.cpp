@@ -6,102 +6,155 @@ namespace advisory_ingest {
 
 namespace {
 
-// Nobody else can see the new stream, so the keys go into its log unprobed. A key that the table
-// holds twice is logged twice, which does no harm.
-class Learner {
-public:
-    Learner(const Stream &stream, Relation log)
-        : stream_(stream), shape_(stream.storage.shape),
-          has_digests_(stream.compares_payloads && stream.target->payload() != nullptr),
-          writer_(log, shape_, {GetCurrentTimestamp(), false}, has_digests_, max_keys_per_row),
-          key_(allocate<Datum>(shape_.width())) {}
-
-    // Reads the table itself, so that row security hides nothing.
-    void read(Relation table, Snapshot snapshot) {
-        Vector<AttrNumber> numbers;
-        for (const TargetColumn &column :
-             stream_.target->columns().first(shape_.width() + (has_digests_ ? 1 : 0)))
-            numbers.push_back(get_attnum(RelationGetRelid(table), column.name));
-
-        TupleTableSlot *slot = table_slot_create(table, nullptr);
-        TableScanDesc scan = table_beginscan(table, snapshot, 0, nullptr);
-        while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
-            in_scratch(row_context_, [&] { learn(slot, numbers); });
-        table_endscan(scan);
-        ExecDropSingleTupleTableSlot(slot);
-    }
-
-    void flush() {
-        if (writer_.pending() > 0)
-            in_scratch(pending_context_, [&] { writer_.write_row(); });
-    }
-
-private:
-    void learn(TupleTableSlot *slot, std::span<const AttrNumber> numbers) {
-        CHECK_FOR_INTERRUPTS();
-        NullableDatum field{};
-        for (size_t i = 0; i < key_.size(); i++) {
-            field.value = slot_getattr(slot, numbers[i], &field.isnull);
-            if (field.isnull)
-                return;
-            key_[i] = shape_.columns[i].untoasted(field.value);
-        }
-        // Such a key cannot be sent either.
-        if (shape_.size(key_) > max_key_bytes)
-            return;
-        if (has_digests_)
-            field.value = slot_getattr(slot, numbers.back(), &field.isnull);
-        const int64 digest = has_digests_ ? stream_.digest_of_payload(field) : 0;
-
-        if (!writer_.has_room_for(key_))
-            flush();
-        in_context(pending_context_, [&] {
-            for (size_t i = 0; i < key_.size(); i++)
-                key_[i] = datumCopy(key_[i], shape_.columns[i].by_value, shape_.columns[i].length);
-        });
-        writer_.add(key_, digest);
-    }
-
-    const Stream &stream_;
-    KeyShape shape_;
-    bool has_digests_;
-    LogWriter writer_;
-    std::span<Datum> key_;
-    MemoryContext row_context_ = create_scratch_context();
-    MemoryContext pending_context_ = create_scratch_context();
-};
-
-} // namespace
-
-void learn_target_keys(const Stream &stream) {
-    const Oid root = stream.require_target().table();
-    if (!compat::owns_relation(root, GetUserId()))
-        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(root));
-
-    Relation log = table_open(stream.storage.log, AccessExclusiveLock);
-    Relation pages = index_open(stream.storage.pages.index, NoLock);
-    IndexPages(pages).mark_empty();
-    index_close(pages, NoLock);
-
-    List *tables = find_all_inheritors(root, ShareLock, nullptr);
-    Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-    Learner learner(stream, log);
-    for (const ListCell &cell : cells(tables)) {
+// Calls visit(Relation) for the table and for each of its descendants, with their writers kept out.
+template <typename Visit>
+void for_each_table(Oid root, Visit visit) {
+    for (const ListCell &cell : cells(find_all_inheritors(root, ShareLock, nullptr))) {
         Relation table = table_open(cell.oid_value, NoLock);
         if (table->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
             ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                     errmsg("cannot learn the keys of foreign table \"%s\"",
                            RelationGetRelationName(table)));
         if (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table))
-            learner.read(table, snapshot);
+            visit(table);
         table_close(table, NoLock);
     }
-    learner.flush();
-    UnregisterSnapshot(snapshot);
+}
+
+// Reads the tables themselves, so that row security hides nothing.
+class KeyScan {
+public:
+    explicit KeyScan(const Stream &stream)
+        : stream_(stream), shape_(stream.storage.shape), key_(allocate<Datum>(shape_.width())) {}
+
+    bool has_digests() const {
+        return stream_.compares_payloads && stream_.target->payload() != nullptr;
+    }
+
+    // Calls consume(key, digest) for each row. The key lasts until it returns.
+    template <typename Consume>
+    void run(Oid root, Consume consume) {
+        MemoryContext scratch = create_scratch_context();
+        for_each_table(root, [&](Relation table) {
+            Vector<AttrNumber> numbers;
+            for (const TargetColumn &column :
+                 stream_.target->columns().first(shape_.width() + (has_digests() ? 1 : 0)))
+                numbers.push_back(get_attnum(RelationGetRelid(table), column.name));
+
+            Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+            TupleTableSlot *slot = table_slot_create(table, nullptr);
+            TableScanDesc scan = table_beginscan(table, snapshot, 0, nullptr);
+            while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
+                in_scratch(scratch, [&] {
+                    CHECK_FOR_INTERRUPTS();
+                    if (read_key(slot, numbers))
+                        consume(key_, has_digests() ? read_digest(slot, numbers.back()) : 0);
+                });
+            table_endscan(scan);
+            ExecDropSingleTupleTableSlot(slot);
+            UnregisterSnapshot(snapshot);
+        });
+        MemoryContextDelete(scratch);
+    }
+
+    // Makes the key's values last as long as the context.
+    void keep(std::span<Datum> key, MemoryContext context) const {
+        in_context(context, [&] {
+            for (size_t i = 0; i < key.size(); i++)
+                key[i] = datumCopy(key[i], shape_.columns[i].by_value, shape_.columns[i].length);
+        });
+    }
+
+private:
+    // False for a key that could not be sent either.
+    bool read_key(TupleTableSlot *slot, std::span<const AttrNumber> numbers) const {
+        for (size_t i = 0; i < key_.size(); i++) {
+            bool is_null = false;
+            const Datum value = slot_getattr(slot, numbers[i], &is_null);
+            if (is_null)
+                return false;
+            key_[i] = shape_.columns[i].untoasted(value);
+        }
+        return shape_.size(key_) <= max_key_bytes;
+    }
+
+    int64 read_digest(TupleTableSlot *slot, AttrNumber number) const {
+        NullableDatum payload{};
+        payload.value = slot_getattr(slot, number, &payload.isnull);
+        return stream_.digest_of_payload(payload);
+    }
+
+    const Stream &stream_;
+    KeyShape shape_;
+    std::span<Datum> key_;
+};
+
+} // namespace
+
+// Nobody else can see the new stream, so the keys go into its log unprobed. A key that the table
+// holds twice is logged twice, which does no harm.
+void learn_target_keys(const Stream &stream) {
+    const Oid root = stream.require_target().table();
+    if (!compat::owns_relation(root, GetUserId()))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(root));
+
+    Relation log = table_open(stream.storage.log, AccessExclusiveLock);
+    CheckTableNotInUse(log, "learn keys into");
+    Relation pages = index_open(stream.storage.pages.index, NoLock);
+    IndexPages(pages).mark_empty();
+    index_close(pages, NoLock);
+
+    KeyScan scan(stream);
+    LogWriter writer(log, stream.storage.shape, {GetCurrentTimestamp(), false}, scan.has_digests(),
+                     max_keys_per_row);
+    MemoryContext pending = create_scratch_context();
+    const auto flush = [&] { in_scratch(pending, [&] { writer.write_row(); }); };
+    scan.run(root, [&](std::span<Datum> key, int64 digest) {
+        if (!writer.has_room_for(key))
+            flush();
+        scan.keep(key, pending);
+        writer.add(key, digest);
+    });
+    if (writer.pending() > 0)
+        flush();
     table_close(log, NoLock);
 
     // Builds the index now, so that the first event does not have to.
     stream.open_ledger().close();
+}
+
+void learn_attached_keys(const Stream &stream, Oid table) {
+    constexpr size_t max_batch_keys = 10000;
+    constexpr size_t max_batch_bytes = size_t{8} << 20;
+
+    KeyScan scan(stream);
+    Ledger ledger = stream.open_ledger();
+    const Keys keys = Keys::make(max_batch_keys, stream.storage.shape.width());
+    const std::span<int64> digests = allocate<int64>(max_batch_keys);
+    size_t count = 0;
+    MemoryContext pending = create_scratch_context();
+    const auto flush = [&] {
+        in_scratch(pending, [&] {
+            ledger.claim({keys.values.first(count * keys.width), keys.width},
+                         digests.first(scan.has_digests() ? count : 0));
+        });
+        count = 0;
+    };
+    scan.run(table, [&](std::span<Datum> key, int64 digest) {
+        scan.keep(key, pending);
+        std::ranges::copy(key, keys[count].begin());
+        digests[count++] = digest;
+        if (count == max_batch_keys || MemoryContextMemAllocated(pending, false) > max_batch_bytes)
+            flush();
+    });
+    flush();
+    ledger.close();
+}
+
+bool may_have_rows(Oid table) {
+    bool has_pages = false;
+    for_each_table(table, [&](Relation part) { has_pages |= RelationGetNumberOfBlocks(part) > 0; });
+    return has_pages;
 }
 
 } // namespace advisory_ingest

@@ -37,15 +37,20 @@ Statement *Rejects::prepare_insert(const char *stream, Oid owner, Dependencies &
 }
 
 void Rejects::add(size_t input, const ErrorData &error) {
+    // A message can quote a value that is far longer than it was sent, such as 1e131000.
+    const auto clipped = [](const char *text) {
+        constexpr int max_bytes = 2000;
+        return pnstrdup(text, pg_mbcliplen(text, static_cast<int>(strlen(text)), max_bytes));
+    };
     in_context(context_, [&] {
-        rejects_.push_back({input, error.sqlerrcode, pstrdup(error.message),
-                            error.detail != nullptr ? pstrdup(error.detail) : nullptr});
+        rejects_.push_back({input, error.sqlerrcode, clipped(error.message),
+                            error.detail != nullptr ? clipped(error.detail) : nullptr});
     });
 }
 
 void Rejects::store(Statement &insert, Oid owner, const Argument *keys, const Argument *payloads) {
     std::ranges::sort(rejects_, {}, &Reject::input);
-    for (const Reject &reject : rejects_) {
+    const auto store_one = [&](const Reject &reject) {
         const auto as_sent = [&](const Argument *argument) -> const char * {
             return argument == nullptr || argument->nulls[reject.input]
                        ? nullptr
@@ -62,7 +67,11 @@ void Rejects::store(Statement &insert, Oid owner, const Argument *keys, const Ar
             values[i + 1] = nulls[i + 1] ? 0 : CStringGetTextDatum(texts[i]);
         }
         as_role(owner, [&] { with_spi([&] { insert.run(values, {.nulls = nulls}); }); });
-    }
+    };
+    MemoryContext scratch = create_scratch_context();
+    for (const Reject &reject : rejects_)
+        in_scratch(scratch, [&] { store_one(reject); });
+    MemoryContextDelete(scratch);
 }
 
 } // namespace advisory_ingest

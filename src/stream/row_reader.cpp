@@ -32,8 +32,11 @@ char *spell(JsonbValue &value) {
     case jbvString:
         return pnstrdup(value.val.string.val, value.val.string.len);
     case jbvNumeric:
-        return DatumGetCString(
-            DirectFunctionCall1(numeric_out, NumericGetDatum(value.val.numeric)));
+        // A number of a few bytes can have 131,072 digits. There an error frees them too.
+        return in_context(CurTransactionContext, [&] {
+            return DatumGetCString(
+                DirectFunctionCall1(numeric_out, NumericGetDatum(value.val.numeric)));
+        });
     case jbvBool:
         return pstrdup(value.val.boolean ? "true" : "false");
     default:
@@ -45,23 +48,20 @@ char *spell(JsonbValue &value) {
 
 RowReader::RowReader(const Target &target)
     : target_(target), fields_(allocate<Field>(target.columns().size())) {
-    for (size_t i = 0; i < fields_.size(); i++)
+    for (uint16 i = 0; i < fields_.size(); i++)
         fields_[i] = {target.columns()[i].name, i, make_container_reader(target.columns()[i])};
     std::ranges::sort(fields_, jsonb_order, &Field::name);
 }
 
-Cell RowReader::convert(const Field &field, JsonbValue &value, Jsonb *object,
-                        const Position &position) const {
+// The value is not null.
+Datum RowReader::convert(const Field &field, JsonbValue &value, Jsonb *object,
+                         const Position &position) const {
     Conversion &conversion = *target_.columns()[field.column].conversion;
     const Oid type = conversion.base_type();
-    if (value.type == jbvNull)
-        return {0, Cell::Kind::null};
     if (type == JSONBOID || type == JSONOID)
-        return {conversion.from(JSONBOID, JsonbPGetDatum(JsonbValueToJsonb(&value))),
-                Cell::Kind::value};
+        return conversion.from(JSONBOID, JsonbPGetDatum(JsonbValueToJsonb(&value)));
     if (value.type == jbvBinary && field.from_container != nullptr)
-        return {conversion.from(type, field.from_container->evaluate(JsonbPGetDatum(object)).value),
-                Cell::Kind::value};
+        return conversion.from(type, field.from_container->evaluate(JsonbPGetDatum(object)).value);
 
     char *literal = spell(value);
     const bool has_many_spellings =
@@ -73,41 +73,57 @@ Cell RowReader::convert(const Field &field, JsonbValue &value, Jsonb *object,
                        position.describe()),
                 errdetail(
                     "It is part of the key, and one value could have several spellings as text."));
-    return {conversion.from_literal(literal), Cell::Kind::value};
+    const Datum converted = conversion.from_literal(literal);
+    pfree(literal);
+    return converted;
 }
 
-void RowReader::read(Jsonb *object, const Position &position, std::span<Cell> row) const {
+NullableDatum RowReader::read(Jsonb *object, const Position &position, std::span<Datum> key,
+                              Vector<Cell> &cells) const {
     if (!JB_ROOT_IS_OBJECT(object))
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("%s must be a JSON object", position.describe()));
-    std::ranges::fill(row, Cell{0, Cell::Kind::absent});
+    std::array<bool, INDEX_MAX_KEYS> key_parts{};
+    std::optional<NullableDatum> payload;
+    const auto add = [&](uint16 column, NullableDatum value) {
+        cells.push_back({value.value, column, value.isnull});
+        if (column < key.size()) {
+            key[column] = value.value;
+            key_parts[column] = !value.isnull;
+        } else if (column == key.size() && target_.payload() != nullptr) {
+            payload = value;
+        }
+    };
 
     JsonbIterator *iterator = JsonbIteratorInit(&object->root);
-    JsonbValue key;
+    JsonbValue label;
     JsonbValue value;
-    JsonbIteratorNext(&iterator, &key, true);
+    JsonbIteratorNext(&iterator, &label, true);
     auto field = fields_.begin();
-    while (JsonbIteratorNext(&iterator, &key, true) == WJB_KEY) {
+    while (JsonbIteratorNext(&iterator, &label, true) == WJB_KEY) {
+        CHECK_FOR_INTERRUPTS();
         JsonbIteratorNext(&iterator, &value, true);
-        const std::string_view name(key.val.string.val, key.val.string.len);
+        const std::string_view name(label.val.string.val, label.val.string.len);
         field = std::find_if(field, fields_.end(),
                              [&](const Field &other) { return !jsonb_order(other.name, name); });
+        const bool is_null = value.type == jbvNull;
         if (field != fields_.end() && field->name == name)
-            row[field->column] = convert(*field, value, object, position);
+            add(field->column, {is_null ? 0 : convert(*field, value, object, position), is_null});
         else if (target_.payload() == nullptr)
             ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
                     errmsg("field \"%.*s\" of %s names no column that the stream may set",
                            static_cast<int>(name.size()), name.data(), position.describe()));
     }
 
-    for (size_t i = 0; i < target_.key().size(); i++)
-        if (row[i].kind != Cell::Kind::value)
+    for (size_t i = 0; i < key.size(); i++)
+        if (!key_parts[i])
             ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
                     errmsg("key field \"%s\" of %s must not be null or absent",
                            target_.key()[i].name, position.describe()));
-    if (const TargetColumn *payload = target_.payload())
-        if (Cell &cell = row[target_.key().size()]; cell.kind == Cell::Kind::absent)
-            cell = {payload->conversion->from(JSONBOID, JsonbPGetDatum(object)), Cell::Kind::value};
+    if (target_.payload() != nullptr && !payload)
+        add(key.size(),
+            {target_.payload()->conversion->from(JSONBOID, JsonbPGetDatum(object)), false});
+    return payload.value_or(NullableDatum{0, true});
 }
 
 } // namespace advisory_ingest

@@ -10,19 +10,20 @@ class RowReader {
 public:
     explicit RowReader(const Target &target);
 
-    // Fills a cell for each of the target's columns. Fields are converted as jsonb_populate_record
-    // does it.
-    void read(Jsonb *object, const Position &position, std::span<Cell> row) const;
+    // Appends a cell for each field that names a column, and for the payload. Fields are converted
+    // as jsonb_populate_record does it. Fills the key, and returns the payload if there is one.
+    NullableDatum read(Jsonb *object, const Position &position, std::span<Datum> key,
+                       Vector<Cell> &cells) const;
 
 private:
     struct Field {
         std::string_view name;
-        size_t column;
+        uint16 column;
         Expression *from_container; // for arrays and composite types
     };
 
-    Cell convert(const Field &field, JsonbValue &value, Jsonb *object,
-                 const Position &position) const;
+    Datum convert(const Field &field, JsonbValue &value, Jsonb *object,
+                  const Position &position) const;
 
     const Target &target_;
     std::span<Field> fields_; // in the order in which jsonb keeps keys

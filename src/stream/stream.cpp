@@ -59,7 +59,7 @@ RegistryRow read_settings_under_locks(const char *name, Dependencies &dependenci
 }
 
 // Locks no partition: a call waits only for those that it writes.
-void require_logged(const char *name, Oid target, Dependencies &dependencies) {
+void require_durable(const char *name, Oid target, Dependencies &dependencies) {
     for (const ListCell &cell : cells(table_and_partitions(target, NoLock))) {
         dependencies.add(cell.oid_value);
         if (class_field(cell.oid_value, &FormData_pg_class::relpersistence)
@@ -69,6 +69,11 @@ void require_logged(const char *name, Oid target, Dependencies &dependencies) {
                 errmsg("stream \"%s\" cannot write to table \"%s\", which is unlogged", name,
                        get_rel_name(cell.oid_value)),
                 errdetail("A crash would take its rows while the stream still knew their keys."));
+        if (get_rel_relkind(cell.oid_value) == RELKIND_FOREIGN_TABLE)
+            ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                    errmsg("stream \"%s\" cannot write to foreign table \"%s\"", name,
+                           get_rel_name(cell.oid_value)),
+                    errdetail("Its rows would not commit together with their keys."));
     }
 }
 
@@ -79,7 +84,7 @@ Target *load_target(const char *name, const RegistryRow &settings, Dependencies 
     if (get_rel_name(table) == nullptr)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
                 errmsg("the target of stream \"%s\" does not exist any more", name));
-    require_logged(name, table, dependencies);
+    require_durable(name, table, dependencies);
     if (settings["name"].isnull) {
         static constexpr std::array default_key{"key"};
         return create<Target>(Target::Settings{table, default_key, "payload", std::nullopt});
@@ -117,7 +122,7 @@ Stream *load(const char *name, Dependencies &dependencies) {
         Subject{kind, name, log}, storage, Retention::from(settings["remember"]),
         is_set_to(settings, "on_mismatch", "error"), make_key_reader(name, storage, target),
         create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value), target,
-        target != nullptr ? create<RowReader>(*target) : nullptr,
+        target != nullptr ? create<RowReader>(*target) : nullptr, create<PolicyStatements>(),
         rejects ? Rejects::prepare_insert(name, storage.owner, dependencies) : nullptr);
 }
 

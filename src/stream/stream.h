@@ -3,6 +3,7 @@
 
 #include "ledger/ledger.h"
 #include "stream/row_reader.h"
+#include "stream/target_rights.h"
 
 namespace advisory_ingest {
 
@@ -13,8 +14,9 @@ struct Stream {
     bool compares_payloads; // on_mismatch = 'error'
     KeyReader *key_reader;
     Conversion *to_jsonb;
-    Target *target;           // null if it is for keys only
-    RowReader *row_reader;    // likewise
+    Target *target;        // null if it is for keys only
+    RowReader *row_reader; // likewise
+    PolicyStatements *policy_statements;
     Statement *insert_reject; // null unless on_error = 'reject'
 
     // Locks it for the transaction. The caller checks rights.

@@ -68,7 +68,10 @@ SQL_FUNCTION(claim_batch) {
 
 SQL_FUNCTION(stream_forget) {
     const Stream &stream = stream_to_manage(fcinfo, 1);
-    const Keys keys = stream.key_reader->read_all(Argument::batch(fcinfo, 0, "keys"));
+    const Argument sent = Argument::batch(fcinfo, 0, "keys");
+    // The key's type can be a domain, whose checks are the owner's code.
+    Keys keys{};
+    as_owner(stream.storage.owner, [&] { keys = stream.key_reader->read_all(sent); });
     Ledger ledger = stream.open_ledger();
     const std::span<const Verdict> verdicts = ledger.forget(keys);
     ledger.close();

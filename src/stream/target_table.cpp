@@ -14,6 +14,13 @@ bool have_same_equality(Oid left, Oid right) {
             get_collation_isdeterministic(right));
 }
 
+bool has_default_equality(Relation index, size_t place, Oid type) {
+    const Oid indexed = index->rd_opcintype[place];
+    return get_opfamily_member(index->rd_opfamily[place], indexed, indexed,
+                               BTEqualStrategyNumber) ==
+           lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
+}
+
 // ON CONFLICT (columns) uses every such index on those columns.
 bool can_be_inferred(Relation index) {
     return index->rd_index->indisunique && index->rd_index->indisvalid &&
@@ -26,10 +33,10 @@ bool can_arbitrate(Relation index, std::span<const TargetColumn> key) {
     const FormData_pg_index &form = *index->rd_index;
     const std::span<const AttrNumber> columns(form.indkey.values, form.indnkeyatts);
     const auto holds = [&](const TargetColumn &column) {
-        const auto place = std::ranges::find(columns, column.number);
-        return place != columns.end() &&
-               have_same_equality(index->rd_indcollation[place - columns.begin()],
-                                  column.collation);
+        const size_t place = std::ranges::find(columns, column.number) - columns.begin();
+        return place < columns.size() &&
+               have_same_equality(index->rd_indcollation[place], column.collation) &&
+               has_default_equality(index, place, column.conversion->base_type());
     };
     return form.indimmediate && !form.indisexclusion && std::ranges::all_of(key, holds);
 }
@@ -72,7 +79,7 @@ bool returns_key(TupleTableSlot *row, Key key, KeyShape shape) {
 } // namespace
 
 Target::Target(const Settings &settings)
-    : table_(settings.table), key_width_(settings.key.size()),
+    : table_(settings.table), schema_(get_rel_namespace(table_)), key_width_(settings.key.size()),
       has_payload_(settings.payload != nullptr) {
     Relation table = table_open(table_, NoLock);
     for (const char *name : settings.key)
@@ -128,9 +135,10 @@ const char *Target::skip_conflicts_clause() const {
                     }));
 }
 
-Insertion Target::gather(const InsertForm &form, Rows rows, std::span<const uint32> chosen) const {
+Insertion Target::gather(const InsertForm &form, const Rows &rows,
+                         std::span<const uint32> chosen) const {
     // One statement cannot say DEFAULT for some of its rows only, so those are worked out here.
-    const auto defaults = allocate_zeroed<std::optional<Expression>>(rows.width);
+    const auto defaults = allocate_zeroed<std::optional<Expression>>(columns_.size());
     const auto default_for = [&](int column) {
         std::optional<Expression> &expression = defaults[column];
         if (!expression) {
@@ -143,27 +151,38 @@ Insertion Target::gather(const InsertForm &form, Rows rows, std::span<const uint
         return expression->evaluate();
     };
 
-    Insertion insertion(plans_->plan_for(form));
+    const InsertPlan plan = plans_->plan_for(form);
+    const bool is_mostly_defaults = plan.columns.size() * chosen.size() > 4 * rows.cells.size();
+    Insertion insertion(plan, is_mostly_defaults ? work_mem : MAX_KILOBYTES);
+    const std::span<const Cell *> sent = allocate_zeroed<const Cell *>(columns_.size());
     for (const uint32 row : chosen) {
         CHECK_FOR_INTERRUPTS();
+        for (const Cell &cell : rows[row])
+            sent[cell.column] = &cell;
         insertion.add_row([&](int column) {
-            const Cell &cell = rows[row][column];
-            return cell.kind == Cell::Kind::absent
-                       ? default_for(column)
-                       : NullableDatum{cell.value, cell.kind == Cell::Kind::null};
+            const Cell *cell = std::exchange(sent[column], nullptr);
+            return cell != nullptr ? NullableDatum{cell->value, cell->is_null}
+                                   : default_for(column);
         });
     }
     return insertion;
 }
 
-std::span<bool> Target::insert(Rows rows, std::span<const uint32> chosen, Keys keys,
-                               KeyShape shape) const {
+Bitmapset *Target::columns_sent(const Rows &rows, std::span<const uint32> chosen) const {
+    const std::span<bool> is_sent = allocate_zeroed<bool>(columns_.size());
+    for (const uint32 row : chosen)
+        for (const Cell &cell : rows[row])
+            is_sent[cell.column] = true;
     Bitmapset *columns = nullptr;
-    for (size_t column = 0; column < rows.width; column++)
-        if (std::ranges::any_of(
-                chosen, [&](uint32 row) { return rows[row][column].kind != Cell::Kind::absent; }))
+    for (size_t column = 0; column < is_sent.size(); column++)
+        if (is_sent[column])
             columns = bms_add_member(columns, static_cast<int>(column));
+    return columns;
+}
 
+std::span<bool> Target::insert(const Rows &rows, std::span<const uint32> chosen, Keys keys,
+                               KeyShape shape) const {
+    const Bitmapset *columns = columns_sent(rows, chosen);
     const std::span<bool> inserted = allocate<bool>(chosen.size());
     const auto attempt = [&](bool skips_conflicts) {
         std::ranges::fill(inserted, !skips_conflicts);

@@ -17,17 +17,23 @@ struct TargetColumn {
 
 // One column's value in a row that is to be inserted.
 struct Cell {
-    enum class Kind : uint8 { absent, null, value };
     Datum value;
-    Kind kind;
+    uint16 column; // among the target's columns()
+    bool is_null;
 };
 
-// Rows with a cell for each of a target's first columns.
+// A row has cells only for the columns that were sent, as a table can have many more.
 struct Rows {
-    std::span<Cell> cells;
-    size_t width;
+    struct Extent {
+        size_t begin;
+        size_t end;
+    };
+    Vector<Cell> cells;
+    std::span<Extent> extents;
 
-    std::span<Cell> operator[](size_t row) const { return cells.subspan(row * width, width); }
+    std::span<const Cell> operator[](size_t row) const {
+        return {cells.begin() + extents[row].begin, cells.begin() + extents[row].end};
+    }
 };
 
 class Target {
@@ -41,6 +47,7 @@ public:
     explicit Target(const Settings &settings);
 
     Oid table() const { return table_; }
+    Oid schema() const { return schema_; }
     // Those that callers may set: the key, then the payload if there is one, then the others.
     std::span<const TargetColumn> columns() const { return columns_; }
     std::span<const TargetColumn> key() const { return columns().first(key_width_); }
@@ -48,19 +55,22 @@ public:
     // The columns of a unique index that includes the whole key; empty if there is none.
     std::span<const AttrNumber> arbiter() const { return arbiter_; }
 
-    // Inserts the chosen rows in that order, in one statement, with the caller's rights. An absent
-    // cell takes its column's default. Returns, for each, whether it went in: the target's own
+    // Inserts the chosen rows in that order, in one statement, with the caller's rights. A column
+    // with no cell takes its default. Returns, for each, whether it went in: the target's own
     // unique index can still hold a key that the stream has forgotten.
-    std::span<bool> insert(Rows rows, std::span<const uint32> chosen, Keys keys,
+    std::span<bool> insert(const Rows &rows, std::span<const uint32> chosen, Keys keys,
                            KeyShape shape) const;
 
 private:
     void add_column(Relation table, const char *name);
 
     const char *skip_conflicts_clause() const;
-    Insertion gather(const InsertForm &form, Rows rows, std::span<const uint32> chosen) const;
+    Bitmapset *columns_sent(const Rows &rows, std::span<const uint32> chosen) const;
+    Insertion gather(const InsertForm &form, const Rows &rows,
+                     std::span<const uint32> chosen) const;
 
     Oid table_;
+    Oid schema_;
     size_t key_width_;
     bool has_payload_;
     Vector<TargetColumn> columns_;

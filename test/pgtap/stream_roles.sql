@@ -81,7 +81,7 @@ SELECT throws_ok($$SELECT ingest_once('hidden', '1', 'second')$$, '23505', NULL,
 SET ROLE team;
 ALTER TABLE app.t FORCE ROW LEVEL SECURITY;
 SELECT advisory_ingest.create_stream('third', 'app.t', '{k}');
-SELECT ok(NOT claim_once('d', 'third'), 'rows that a policy hides are learned too');
+SELECT ok(NOT ingest_once('d', NULL, 'third'), 'rows that a policy hides are learned too');
 ALTER TABLE app.t DISABLE ROW LEVEL SECURITY;
 
 SELECT advisory_ingest.revoke_stream('s', 'Feed er');

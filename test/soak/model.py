@@ -49,6 +49,7 @@ class Model:
     def __init__(self):
         self.winners = {name: {} for name in CLAIMS}  # key: the receipt of the one that got true
         self.takes, self.releases = set(), set()
+        self.cancelled = set()  # requests that had a release, before or after their take
         self.tags = {}  # key: id
 
     def apply(self, transactions):
@@ -67,13 +68,15 @@ class Model:
                 assert key not in self.releases, f"{key} was released twice"
                 assert answer == units_of(key)
                 self.releases.add(key)
+            if name == "release":
+                self.cancelled.add(key)
 
         for _, name, key, answer in facts:
             if name in CLAIMS:
                 assert key in self.winners[name], f"{name}: {key} was refused, but nobody has it"
             elif name == "take" and answer != "refused":
-                assert key in (self.releases if answer == "released" else self.takes), (key, answer)
-        assert self.releases <= self.takes
+                assert key in (self.cancelled if answer == "released" else self.takes), (key, answer)
+        assert self.releases == self.takes & self.cancelled
 
     def audit(self, conn, since):
         """Compares the rows from key `since` on, the number of all rows, and every total."""

@@ -1,0 +1,86 @@
+#include "ledger/prune.h"
+
+#include "ledger/rebuild.h"
+#include "server/statement.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+// Bounds how long deletions stay uncommitted.
+constexpr size_t items_per_step = 4096;
+
+// Nothing unless the caller owns the ledger and it expires keys. The transaction's own snapshot
+// could show a shorter retention, and so remove keys that are to be kept.
+std::optional<Retention> retention_of(Oid log, Statement &read_remember) {
+    const std::array values{ObjectIdGetDatum(log)};
+    if (read_remember.run(values, {.snapshot = GetLatestSnapshot()}) == 0)
+        return std::nullopt;
+    const std::optional<Datum> remember = result_field(0, 0);
+    return Retention::from({remember.value_or(0), !remember});
+}
+
+struct Pruning {
+    Oid log_id;
+    IfBusy if_busy;
+    Statement &read_remember;
+
+    // Calls clear(sweep, item) for each item below count(log).
+    template <typename Count, typename Clear>
+    void in_steps(Count count, Clear clear) const {
+        for (std::optional<size_t> next = 0; next;)
+            run_and_commit([&] { next = step(*next, count, clear); });
+    }
+
+    // Returns the item at which to go on, if any. The setting can change between commits.
+    template <typename Count, typename Clear>
+    std::optional<size_t> step(size_t first, Count count, Clear clear) const {
+        const TimestampTz now = GetCurrentTimestamp();
+        const std::optional<Retention> retention = retention_of(log_id, read_remember);
+        Relation log = retention ? try_table_open(log_id, RowExclusiveLock) : nullptr;
+        if (log == nullptr)
+            return std::nullopt;
+        const LedgerStorage &storage = LedgerStorage::cached_for(log_id);
+        Relation pages = index_open(storage.pages.index, NoLock);
+        HashIndex index(pages);
+        complete_index(storage, log, index);
+
+        const Sweep sweep{log, storage.shape, index, retention->cutoff(now), if_busy};
+        const size_t total = count(log);
+        const size_t end = std::min(total, first + items_per_step);
+        MemoryContext scratch = create_scratch_context();
+        for (size_t item = first; item < end; item++)
+            in_scratch(scratch, [&] { clear(sweep, item); });
+        MemoryContextDelete(scratch);
+        index_close(pages, NoLock);
+        table_close(log, NoLock);
+        return end < total ? std::optional(end) : std::nullopt;
+    }
+};
+
+} // namespace
+
+void prune(std::span<const Oid> logs, IfBusy if_busy) {
+    Statement &read_remember = *Statement::make(
+        "SELECT remember FROM advisory_ingest.expiring_ledgers WHERE log OPERATOR(pg_catalog.=) $1",
+        {REGCLASSOID});
+    Vector<PostponedRow> postponed;
+    postponed.reserve(1); // here, where it outlasts the steps
+    for (const Oid log : logs) {
+        const Pruning pruning{log, if_busy, read_remember};
+        postponed.clear();
+        pruning.in_steps([](Relation table) { return RelationGetNumberOfBlocks(table); },
+                         [&](Sweep sweep, size_t block) {
+                             sweep.postponed = &postponed;
+                             sweep.clear_block(block);
+                         });
+        if (postponed.empty())
+            continue;
+        std::ranges::sort(postponed, {}, &PostponedRow::claimed_at);
+        pruning.in_steps(
+            [&](Relation) { return postponed.size(); },
+            [&](const Sweep &sweep, size_t row) { sweep.clear_row(postponed[row].address); });
+    }
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,11 @@
+// Deleting all of a ledger's expired rows on request.
+#pragma once
+
+#include "ledger/expiry.h"
+
+namespace advisory_ingest {
+
+// Passes over the logs that the caller does not own. Needs SPI, and commits as it goes if it can.
+void prune(std::span<const Oid> logs, IfBusy if_busy);
+
+} // namespace advisory_ingest
