@@ -248,6 +248,23 @@ def test_stock(proxy):
         assert answers == [True, "taken", "already_taken", "refused", 3, 5]
 
 
+def test_a_call_that_an_update_could_repeat_is_refused(proxy):
+    proxy.execute("CREATE TEMPORARY TABLE account (n int)")
+    with raises("0A000", "updates, deletes or locks"):
+        proxy.execute("UPDATE account SET n = n + 1 WHERE ingest_once('repeated', '1')")
+
+
+def test_no_overload_of_an_everyday_function_is_called(proxy):
+    with proxy.transaction(force_rollback=True):
+        for impostor in [
+            "sharded_incr_batch(text[], text, bigint[], text) RETURNS boolean[]",
+            "sharded_take(integer, text, bigint, text) RETURNS text",
+        ]:
+            proxy.execute(f"CREATE FUNCTION {impostor} LANGUAGE sql AS 'SELECT NULL::{impostor.split()[-1]}'")
+        assert proxy.value("SELECT sharded_incr('overloaded', 'r')")
+        assert proxy.value("SELECT sharded_take(987654, 1, 1, 'stock')") == "refused"
+
+
 def test_a_rollback_on_the_proxy_undoes_nothing(proxy):
     with proxy.transaction(force_rollback=True):
         assert proxy.value("SELECT ingest_once('rolled back')")
