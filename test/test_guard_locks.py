@@ -3,6 +3,7 @@
 import pytest
 from psycopg import errors
 
+from ledgers import repeating
 from pgcluster import in_thread, wait_until_blocked
 
 GUARD = "CREATE INDEX t_k ON t (k); SELECT advisory_ingest.guard_unique('t_k')"
@@ -116,3 +117,49 @@ def test_a_writer_that_passes_a_busy_table_meets_a_new_partition(db, conn, add, 
     first.execute("COMMIT")
     with pytest.raises(errors.UniqueViolation):
         late.result()
+
+
+@pytest.mark.parametrize("is_mappable", [True, False])
+def test_racing_writers_while_partitions_come_go_and_are_rebuilt(db, conn, is_mappable):
+    create(conn, 4)
+    if not is_mappable:
+        conn.execute("ALTER TABLE t ALTER k TYPE money USING k::money")
+    keys = 3000
+
+    def write(statement):
+        db.connect(options="-c synchronous_commit=off -c deadlock_timeout=20ms").execute(
+            f"""DO $$ BEGIN FOR i IN 1 .. {keys} LOOP
+                    LOOP
+                        BEGIN {statement}; EXIT;
+                        EXCEPTION WHEN unique_violation THEN EXIT; WHEN deadlock_detected THEN END;
+                        COMMIT;
+                    END LOOP;
+                    COMMIT;
+                END LOOP; END $$"""
+        )
+
+    def upset(*statements):
+        admin = db.connect(options="-c synchronous_commit=off -c deadlock_timeout=1min")
+        return lambda: [admin.execute(statement) for statement in statements]
+
+    with repeating(
+        upset(
+            f"{add_partition(9)}; INSERT INTO t9 (k, part) VALUES (-1, 9)",
+            "ALTER TABLE t DETACH PARTITION t9",
+            "ALTER TABLE t ATTACH PARTITION t9 FOR VALUES IN (9)",
+            "DROP TABLE t9",
+            "ANALYZE t0",
+            "REINDEX TABLE t1",
+            "REINDEX TABLE CONCURRENTLY t2",
+            "VACUUM FULL t2",
+            "TRUNCATE t3",
+        )
+    ):
+        statements = [
+            "INSERT INTO t1 (k, part) VALUES (i, 1)",
+            "INSERT INTO t (k, part) VALUES (i, 2)",
+            "PERFORM get_or_create_id('t', i)",
+        ]
+        for writer in [in_thread(write, statement) for statement in statements]:
+            writer.result()
+    assert conn.rows("SELECT count(*), count(DISTINCT k) FROM t") == [(keys, keys)]

@@ -15,6 +15,10 @@ MAP = "SELECT advisory_ingest.map_guard('t_key');"
 UNIQUE_INDEX = "CREATE UNIQUE INDEX t_key ON t (key);"
 NO_TWINS = "SELECT count(*) = count(DISTINCT key) FROM t"
 
+GROUP_BY = "SELECT key, count(*) FROM t GROUP BY key HAVING count(*) > 1"
+# With the memory that maintenance_work_mem gives to find_duplicates.
+AS_FIND_DUPLICATES = "SET enable_indexscan = off; SET work_mem = '64MB'; SET jit = off;"
+
 BY_HAND = "trigger and key table"
 # It has the same index as a guard, without which no row could be found by its key.
 KEY_TABLE = """
@@ -307,7 +311,8 @@ def sweep(size: Size) -> Iterator[Scenario]:
             ours=Side(
                 "`find_duplicates`", "SELECT * FROM advisory_ingest.find_duplicates('t_key')"
             ),
-            peer=Side("`GROUP BY`", "SELECT key, count(*) FROM t GROUP BY key HAVING count(*) > 1"),
+            peer=Side("`GROUP BY` that reads the table", f"{AS_FIND_DUPLICATES} {GROUP_BY}"),
+            others=[Side("`GROUP BY` that may read the index", GROUP_BY)],
         )
     yield replace(clean_up("clean-up-small", size(100_000)), targets=())
 
