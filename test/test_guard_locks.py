@@ -119,12 +119,23 @@ def test_a_writer_that_passes_a_busy_table_meets_a_new_partition(db, conn, add, 
         late.result()
 
 
+def test_a_writer_does_not_pass_a_table_that_is_getting_a_partition(db, conn):
+    create(conn, 2)
+    writer, admin = db.connect(), db.connect()
+    writer.execute("INSERT INTO t1 (k, part) VALUES (1, 1)")
+    admin.execute(f"BEGIN; {add_partition(5)}")
+    written = in_thread(writer.execute, "INSERT INTO t1 (k, part) VALUES (2, 1); TABLE t")
+    wait_until_blocked(conn, writer)
+    admin.execute("INSERT INTO t5 (k, part) VALUES (7, 5); COMMIT")
+    written.result()
+
+
 @pytest.mark.parametrize("is_mappable", [True, False])
 def test_racing_writers_while_partitions_come_go_and_are_rebuilt(db, conn, is_mappable):
     create(conn, 4)
     if not is_mappable:
         conn.execute("ALTER TABLE t ALTER k TYPE money USING k::money")
-    keys = 3000
+    keys = 10_000
 
     def write(statement):
         db.connect(options="-c synchronous_commit=off -c deadlock_timeout=20ms").execute(

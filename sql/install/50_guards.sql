@@ -100,7 +100,7 @@ COMMENT ON FUNCTION advisory_ingest.guard_drops IS
 REVOKE ALL ON FUNCTION advisory_ingest.guard_drops FROM PUBLIC;
 
 CREATE EVENT TRIGGER advisory_ingest_guard_start ON ddl_command_start
-    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER TYPE', 'DROP INDEX')
+    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER TYPE', 'CREATE TABLE', 'DROP INDEX')
     EXECUTE FUNCTION advisory_ingest.guard_ddl();
 CREATE EVENT TRIGGER advisory_ingest_guard_end ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE',

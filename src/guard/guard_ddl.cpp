@@ -289,6 +289,16 @@ void after_alter(const AlterTableStmt &command) {
     }
 }
 
+// The transaction may go on to fill the partition.
+void before_create(const CreateStmt &command) {
+    if (command.partbound == nullptr)
+        return;
+    if (const Oid own = find_own_relation(linitial_node(RangeVar, command.inhRelations)))
+        for (const Oid table : table_and_ancestors(own))
+            if (!guards_of(table).empty())
+                stop_passing_writers(table);
+}
+
 void after_create(const CreateStmt &command) {
     if (command.partbound == nullptr)
         for (const ListCell &parent : cells(command.inhRelations))
@@ -304,6 +314,8 @@ void before_command(Node *command) {
         refuse_drop(*castNode(DropStmt, command));
     else if (IsA(command, AlterTableStmt))
         before_alter(*castNode(AlterTableStmt, command));
+    else if (IsA(command, CreateStmt))
+        before_create(*castNode(CreateStmt, command));
 }
 
 void after_command(Node *command) {

@@ -21,8 +21,13 @@ inline void keep_out_new_partitions(Oid table, Relation partition) {
         LockRelationOid(table, RowExclusiveLock);
 }
 
-inline void keep_out_writers(Oid table) {
+// Comes before the table's lock, for which a writer that has passed it may yet have to wait.
+inline void stop_passing_writers(Oid table) {
     locks::acquire({LockKind::guard_partitions, table}, ShareLock);
+}
+
+inline void keep_out_writers(Oid table) {
+    stop_passing_writers(table);
     LockRelationOid(table, ShareRowExclusiveLock);
 }
 

@@ -102,7 +102,8 @@ private:
     Vector<Partition> unmapped_;
     size_t wanting_ = 0;
 
-    // Spares note_stored() a search. If it is out of date, an entry is repeated, which does no harm.
+    // Spares note_stored() a search. If it is out of date, an entry is repeated, which does no
+    // harm.
     std::optional<uint64> last_new_key_;
 
     // Starts out due, so that short connections do their share.
