@@ -54,3 +54,20 @@ def test_policies_triggers_and_upkeep(db, conn):
         assert owner.value(f"SELECT {call}") == answer
     owner.execute("CALL advisory_ingest.compact_counter('c')")
     assert owner.value("SELECT sharded_value('p', 'c')") == 5
+
+
+def test_guards_and_get_or_create(db, conn):
+    conn.execute(
+        """CREATE FUNCTION fold(k text) RETURNS text IMMUTABLE RETURN lower(k);
+           CREATE TABLE t (id serial, k text, part int DEFAULT 0) PARTITION BY LIST (part);
+           CREATE TABLE t0 PARTITION OF t FOR VALUES IN (0); CREATE TABLE t1 (LIKE t);
+           INSERT INTO t (k) VALUES ('a'), ('A'); INSERT INTO t1 VALUES (9, 'b', 1);
+           CREATE INDEX t_k ON t (fold(k)); SELECT advisory_ingest.guard_unique('t_k', 'skip')"""
+    )
+    owner = discarding(db)
+    owner.execute("ALTER TABLE t ATTACH PARTITION t1 FOR VALUES IN (1)")
+    assert owner.column("INSERT INTO t (k) VALUES ('B'), ('c') RETURNING k") == ["c"]
+    assert owner.execute("UPDATE t SET part = 1 WHERE id = 2").rowcount == 1
+    rows = """[{"k": "B"}, {"k": "d"}, {"k": "e"}]"""
+    assert owner.column("SELECT created FROM get_or_create(NULL::t, %s)", [rows]) == [False, True, True]
+    assert owner.rows("SELECT * FROM advisory_ingest.find_duplicates('t_k')") == [("a", 2)]

@@ -94,7 +94,6 @@ bool is_followed_by_others(const TriggerData &event, int16 operation) {
 // index, as the executor computes that index's entries.
 struct Binding {
     const Site *site = nullptr; // null while a restore has yet to build the index
-    uint64 generation = 0;      // of the partitions
     Oid index = InvalidOid;
     const KeyMaker *new_keys = nullptr;
     const KeyMaker *stored_keys = nullptr;
@@ -159,12 +158,9 @@ const Binding *bind(const TriggerData &event, FmgrInfo &call) {
     if (binding.site == nullptr)
         return nullptr;
     // REINDEX CONCURRENTLY can replace the index between two rows.
-    if (const uint64 generation = binding.table().partitions().refresh();
-        std::exchange(binding.generation, generation) != generation) {
-        const Oid index = binding.table().partition(RelationGetRelid(event.tg_relation)).index;
-        if (std::exchange(binding.index, index) != index)
-            in_context(call.fn_mcxt, [&] { binding.read_index(event, call); });
-    }
+    const Oid index = binding.table().partition(RelationGetRelid(event.tg_relation)).index;
+    if (std::exchange(binding.index, index) != index || binding.new_keys == nullptr)
+        in_context(call.fn_mcxt, [&] { binding.read_index(event, call); });
     return &binding;
 }
 
