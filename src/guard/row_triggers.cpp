@@ -101,6 +101,7 @@ struct Binding {
     // The key that the trigger sees is the key that is stored.
     bool insert_is_final = false;
     bool update_is_final = false;
+    mutable bool last_key_was_taken = false;
 
     const KeyedTable &table() const { return site->table; }
     bool foresees_key(const TriggerData &event) const {
@@ -285,9 +286,11 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
         const LockId lock = table.lock_for(*row.new_key);
         const Holders holders = claim(row, previous,
                                       {.key = key,
+                                       .is_likely_present = binding->last_key_was_taken,
                                        .lock = &lock,
                                        .locked_index = binding->index,
                                        .reads_all_versions = may_skip});
+        binding->last_key_was_taken = holders.count > 0;
         if (may_skip && may_give_way_to(holders)) {
             binding->statement->check_policies(new_row);
             require_visible_writer(table.subject(), holders.writer);

@@ -15,8 +15,21 @@ namespace {
         __builtin_prefetch(page + offset);
 }
 
+// The page may have been split, and even recycled, so it has to vouch for itself.
+Buffer lock_if_right_leaf(Relation index, BTScanInsert search, BlockNumber block) {
+    const Buffer buffer = _bt_getbuf(index, block, BT_READ);
+    Page page = BufferGetPage(buffer);
+    const BTPageOpaqueData *links = BTPageGetOpaque(page);
+    if (P_ISLEAF(links) && !P_IGNORE(links) &&
+        PageGetMaxOffsetNumber(page) >= P_FIRSTDATAKEY(links) &&
+        _bt_compare(index, search, page, P_FIRSTDATAKEY(links)) > 0 &&
+        (P_RIGHTMOST(links) || _bt_compare(index, search, page, P_HIKEY) <= 0))
+        return buffer;
+    _bt_relbuf(index, buffer);
+    return InvalidBuffer;
+}
+
 bool leaf_may_hold(Relation index, BTScanInsert search, Page page) {
-    prefetch_entries(page);
     const BTPageOpaqueData *links = BTPageGetOpaque(page);
     const OffsetNumber end = OffsetNumberNext(PageGetMaxOffsetNumber(page));
     OffsetNumber low = P_FIRSTDATAKEY(links);
@@ -35,7 +48,7 @@ bool leaf_may_hold(Relation index, BTScanInsert search, Page page) {
 
 } // namespace
 
-bool btree_may_hold(Relation index, IndexKey key) {
+bool BTreePeek::may_hold(Relation index, IndexKey key, uint64 hash) {
     BTScanInsert search = _bt_mkscankey(index, nullptr);
     _bt_metaversion(index, &search->heapkeyspace, &search->allequalimage);
     search->keysz = static_cast<int>(key.size());
@@ -46,7 +59,17 @@ bool btree_may_hold(Relation index, IndexKey key) {
     }
     pgstat_count_index_scan(index);
 
-    const Buffer leaf = compat::find_btree_leaf(index, search);
+    const bool is_same_index = last_index_ == RelationGetRelid(index);
+    const bool is_same_key = std::exchange(last_hash_, hash) == hash;
+    Buffer leaf = is_same_index && (is_same_key || keys_are_close_)
+                      ? lock_if_right_leaf(index, search, last_leaf_)
+                      : InvalidBuffer;
+    if (!BufferIsValid(leaf) && BufferIsValid(leaf = compat::find_btree_leaf(index, search))) {
+        prefetch_entries(BufferGetPage(leaf));
+        const BlockNumber block = BufferGetBlockNumber(leaf);
+        keys_are_close_ = std::exchange(last_leaf_, block) == block;
+        last_index_ = RelationGetRelid(index);
+    }
     const bool found = BufferIsValid(leaf) && leaf_may_hold(index, search, BufferGetPage(leaf));
     if (BufferIsValid(leaf))
         _bt_relbuf(index, leaf);

@@ -44,8 +44,10 @@ KeyedTable::Shared *KeyedTable::share(Oid table, Oid index) {
         in_context(CacheMemoryContext, [] { all.reserve(8); });
         CacheRegisterRelcacheCallback(
             [](Datum, Oid relation) {
-                for (Shared *each : all)
+                for (Shared *each : all) {
                     each->partitions.note_change(relation);
+                    each->peek.forget_last_leaf();
+                }
             },
             0);
     }
@@ -108,14 +110,14 @@ void KeyedTable::require_usable_in_snapshot() const {
 }
 
 KeyedTable::Cursor::Cursor(const KeyedTable &owner, const KeySearch &search)
-    : owner_(owner), search_(search) {
+    : owner_(owner), search_(search), hash_(owner.hash(search.key)) {
     start();
 }
 
 void KeyedTable::Cursor::start() {
     CHECK_FOR_INTERRUPTS();
     candidates_ = OidIsValid(owner_.keys_.map)
-                      ? owner_.shared_->map.candidates(owner_.keys_, owner_.hash(search_.key))
+                      ? owner_.shared_->map.candidates(owner_.keys_, hash_)
                       : PartitionMap::Candidates::all_of(owner_.partitions());
     next_ = 0;
     is_cut_short_ = must_wait_ = false;
@@ -139,7 +141,7 @@ bool KeyedTable::Cursor::next_index() {
         if (!try_lock(candidates_.partitions[next_++].index))
             return false;
         index_ = index_open(partition().index, NoLock);
-        if (next_ <= without_peek || btree_may_hold(index_, search_.key))
+        if (next_ <= without_peek || owner_.shared_->peek.may_hold(index_, search_.key, hash_))
             return true;
     }
     return false;

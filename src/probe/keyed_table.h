@@ -110,6 +110,7 @@ private:
         int users = 0;
         Partitions partitions{table, index};
         PartitionMap map{partitions};
+        BTreePeek peek{};
     };
     static Shared *share(Oid table, Oid index);
 
@@ -136,6 +137,7 @@ private:
 
         const KeyedTable &owner_;
         const KeySearch &search_;
+        uint64 hash_;
         PartitionMap::Candidates candidates_;
         size_t next_ = 0;
         bool is_cut_short_ = false;
