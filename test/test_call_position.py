@@ -53,7 +53,18 @@ REFUSED = [
     "MERGE INTO account a USING waiting w ON a.id = w.id WHEN MATCHED AND claim_once(w.id) THEN DELETE",
     "SELECT claim_once(id) FROM waiting FOR UPDATE SKIP LOCKED",
     "SELECT * FROM waiting WHERE claim_once(id) FOR SHARE",
+    "UPDATE waiting SET x = 0 WHERE (SELECT (SELECT claim_once(id)))",
     # Rows would be dropped after the call.
+    "WITH c AS (SELECT * FROM waiting WHERE claim_once(id)) SELECT * FROM c ORDER BY x LIMIT 1",
+    "SELECT * FROM unnest('{1,2}'::int[], claim_batch('{1,2}')) u (id, new) ORDER BY id LIMIT 1",
+    "SELECT * FROM waiting WHERE x = 5 OR (claim_once(id) AND x = -1)",
+    "SELECT * FROM waiting WHERE NOT (NOT claim_once(id) OR x <> -1)",
+    "SELECT * FROM (SELECT row_number() OVER () AS n FROM waiting WHERE claim_once(id)) s WHERE n = 1",
+    "SELECT * FROM (SELECT *, claim_once(id) AS new FROM waiting) s WHERE new AND id NOT IN (TABLE done)",
+    "SELECT claim_once(id) FROM waiting ORDER BY x FETCH FIRST 1 ROW WITH TIES",
+    "(SELECT id FROM waiting WHERE claim_once(id) INTERSECT SELECT 1) UNION SELECT 1",
+    "SELECT claim_once(id), id FROM waiting GROUP BY 1, 2 ORDER BY 2 DESC LIMIT 1",
+    "INSERT INTO done SELECT 1 WHERE now() < '2000-01-01' AND claim_once('e')",
     "INSERT INTO done SELECT id FROM waiting WHERE claim_once(id) ORDER BY x LIMIT 1",
     "SELECT * FROM waiting WHERE claim_once(id) OFFSET 1",
     "SELECT * FROM waiting JOIN account USING (id) WHERE claim_once(waiting.id)",
@@ -103,6 +114,11 @@ SAFE = [
     "SELECT * FROM waiting WHERE CASE WHEN x = -1 THEN claim_once(id) END",
     "SELECT * FROM waiting WHERE is_new(id)",
     "TABLE fresh",
+    "SELECT * FROM fresh LIMIT ALL OFFSET 0",
+    "SELECT * FROM (SELECT claim_once('e')) s LIMIT 1",
+    "SELECT * FROM claim_once('e') LIMIT 1",
+    "WITH c AS (SELECT claim_once('e')) SELECT * FROM c LIMIT 1",
+    "SELECT 1 WHERE CASE WHEN now() > '2000-01-01' THEN claim_once('e') END",
     "SELECT * FROM waiting, claim_once(id) new WHERE new",
     "SELECT * FROM (SELECT *, claim_once(id) AS new FROM waiting) s WHERE new",
     "SELECT id FROM waiting GROUP BY id HAVING claim_once(id)",
@@ -152,3 +168,21 @@ def test_calls_outside_a_query_are_left_alone(conn, tables):
     with conn.cursor().copy("COPY done (id) FROM STDIN WHERE claim_once(id)") as copy:
         copy.write("1\n1\n2\n")
     assert conn.column("SELECT id FROM done") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "LATERAL (SELECT claim_once(id) AS new) c",
+        "LATERAL (SELECT sharded_take('p', id, 1, 'stock') = 'taken' AS new) c",
+        "unnest(claim_batch(ids)) new",
+        "LATERAL (VALUES (claim_once(id)), (false)) v (new)",
+    ],
+)
+def test_an_answer_is_not_reused_for_a_later_row(conn, tables, source):
+    conn.execute(
+        """CREATE TABLE repeats AS SELECT i % 3 AS id, ARRAY[i % 3] AS ids FROM generate_series(1, 10000) i;
+           ANALYZE repeats"""
+    )
+    assert conn.value(f"SELECT count(*) FROM repeats, {source} WHERE new") == 3
+    assert conn.value("SHOW enable_memoize") == "on"

@@ -149,6 +149,38 @@ def test_a_drop_settles_the_takes_before_it(conn):
     assert conn.rows("SELECT advisory_ingest.verify('c')") == []
 
 
+def test_a_drop_is_never_forgotten_before_the_takes_that_it_settled(db, conn):
+    create(conn, ", remember => '1 h'")
+    take(conn, "before", 900)
+    drop(conn)
+    shift_log(conn, "-2 h")
+    # The sweep passes over a row that another transaction holds.
+    holder = db.connect(autocommit=False)
+    holder.execute(f"SELECT FROM {LOG} WHERE key_2 = '{{before}}' FOR UPDATE")
+    conn.execute("CALL advisory_ingest.prune()")
+    holder.rollback()
+    take(conn, "after")
+    shift_log(conn, "2 h")
+    assert release(conn, "before") == 0
+
+
+@pytest.mark.parametrize(
+    "takes, clean_up",
+    [
+        (7000, "CALL advisory_ingest.prune()"),
+        (300, "SELECT sharded_incr('other', random()::text, 1, 'c') FROM generate_series(1, 300)"),
+    ],
+)
+def test_drops_expire(conn, takes, clean_up):
+    create(conn, ", remember => '1 h'")
+    conn.execute("SELECT sharded_take(i / 10, i, 1, 'c') FROM generate_series(1, %s) i", [takes])
+    assert conn.value("SELECT advisory_ingest.drop_products('{1,2}', 'c')") == 2
+    shift_log(conn, "-2 h", order="claimed_at DESC")
+    for _ in range(1 if "prune" in clean_up else 20):
+        conn.execute(clean_up)
+    assert conn.value(f"SELECT count(*) FROM {LOG} WHERE claimed_at < now() - interval '1 h'") == 0
+
+
 @pytest.mark.parametrize("commits", [True, False])
 def test_calls_that_wait_for_a_drop(db, conn, commits):
     create(conn)

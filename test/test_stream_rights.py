@@ -85,6 +85,25 @@ def test_upkeep_by_a_superuser_runs_a_domains_check_as_the_owner(conn, owner):
     assert conn.value("SELECT advisory_ingest.drop_products('{p}', 'c')") == 1
 
 
+def test_learning_and_upkeep_run_none_of_the_targets_code(db, conn, owner):
+    owner.execute(
+        """CREATE TABLE t (k int, body jsonb, v int);
+           CREATE FUNCTION folded() RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+               AS $$BEGIN RETURN public.only_as_owner(); END$$;
+           CREATE UNIQUE INDEX ON t (v) WHERE folded()"""
+    )
+    create(db, "'t', '{k}', 'body', on_mismatch => 'error'")
+    owner.execute(
+        """CREATE TYPE own AS ENUM ('a');
+           CREATE FUNCTION spell(own) RETURNS jsonb LANGUAGE sql RETURN to_jsonb(only_as_owner());
+           CREATE CAST (own AS jsonb) WITH FUNCTION spell AS ASSIGNMENT;
+           ALTER TABLE t ALTER body TYPE own USING 'a';
+           CREATE TABLE child (LIKE t); INSERT INTO child VALUES (1, 'a')"""
+    )
+    db.connect(user="owner").execute("ALTER TABLE child INHERIT t")
+    assert db.value("SELECT advisory_ingest.forget('{1}', 's')") == 1
+
+
 # Row security
 
 
@@ -147,8 +166,20 @@ def test_a_claim_passes_just_where_an_insert_would(owner, tenants):
     assert claimed == [("one", 5), ("shared", 5)]
 
 
-def test_the_callers_path_does_not_change_what_a_policy_means(conn, tenants):
+def test_a_policy_may_use_a_schema_that_the_caller_may_not(conn, tenants):
     one, _ = tenants
+    conn.execute(
+        """CREATE SCHEMA private; CREATE VIEW private.me AS SELECT current_user AS name;
+           GRANT SELECT ON private.me TO PUBLIC;
+           ALTER POLICY own ON t USING (tenant IN (TABLE private.me))"""
+    )
+    assert one.value("SELECT claim_batch(ARRAY['(one,1)', '(one,2)'], 's')") == [False, True]
+
+
+@pytest.mark.parametrize("equals", ["=", "IS NOT DISTINCT FROM"])
+def test_the_callers_path_does_not_change_what_a_policy_means(conn, tenants, equals):
+    one, _ = tenants
+    conn.execute(f"ALTER POLICY own ON t USING (tenant {equals} current_user)")
     conn.execute("CREATE SCHEMA mine AUTHORIZATION one")
     one.execute(
         """CREATE FUNCTION mine.yes(text, name) RETURNS boolean LANGUAGE sql RETURN true;
@@ -231,6 +262,16 @@ def test_a_stream_that_is_open_to_all_keeps_no_grant_of_another(conn):
            SELECT advisory_ingest.revoke_stream('s', 'feeder');
            DROP ROLE feeder"""
     )
+
+
+def test_a_remaining_stream_keeps_only_the_columns_that_it_needs(conn):
+    conn.execute("CREATE ROLE feeder; CREATE TABLE t (a int UNIQUE, b int UNIQUE)")
+    for name in "ab":
+        conn.execute("SELECT advisory_ingest.create_stream(%s, 't', %s)", [name, [name]])
+        conn.execute("SELECT advisory_ingest.grant_stream(%s, 'feeder')", [name])
+    conn.execute("SELECT advisory_ingest.revoke_stream('a', 'feeder')")
+    readable = "SELECT has_column_privilege('feeder', 't', c, 'SELECT') FROM unnest('{a,b}'::text[]) c"
+    assert conn.column(readable) == [False, True]
 
 
 def test_a_sequence_that_another_table_of_the_role_needs_stays(conn):

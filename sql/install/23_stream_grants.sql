@@ -25,6 +25,15 @@ CREATE FUNCTION advisory_ingest.is_granted(acl aclitem[], role name, privilege t
 COMMENT ON FUNCTION advisory_ingest.is_granted IS
     'Internal: whether the role itself has been granted that, not one that it is a member of.';
 
+CREATE FUNCTION advisory_ingest.is_unique_with(target regclass, columns text[]) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN EXISTS (SELECT FROM pg_index
+                   WHERE indrelid = target AND indisunique
+                     AND indkey[:indnkeyatts - 1] @> ARRAY(SELECT attnum FROM pg_attribute
+                                                           WHERE attrelid = target AND attname = ANY (columns)));
+COMMENT ON FUNCTION advisory_ingest.is_unique_with IS
+    'Internal: whether some unique index has all of those columns.';
+
 CREATE FUNCTION advisory_ingest.grant_stream(name text, role name)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -65,29 +74,29 @@ BEGIN
     EXECUTE format('REVOKE INSERT ON %s FROM %I', advisory_ingest.storage('stream', name, 'pages'), role);
 
     SELECT s.* INTO stream FROM advisory_ingest.stream_settings s WHERE s.name = name;
-    IF stream.target IS NULL OR EXISTS (
-        SELECT FROM advisory_ingest.stream_settings s
-        JOIN pg_class pages ON pages.oid = advisory_ingest.storage('stream', s.name, 'pages')
-        WHERE s.target = stream.target AND advisory_ingest.is_granted(pages.relacl, role, 'INSERT'))
-    THEN
+    IF stream.target IS NULL THEN
         RETURN;
     END IF;
 
     FOREACH granted IN ARRAY ARRAY(
-        SELECT format('INSERT ON %s', stream.target)
+        WITH remaining AS (
+            SELECT s.key FROM advisory_ingest.stream_settings s
+            JOIN pg_class pages ON pages.oid = advisory_ingest.storage('stream', s.name, 'pages')
+            WHERE s.target = stream.target AND advisory_ingest.is_granted(pages.relacl, role, 'INSERT'))
+        SELECT format('INSERT ON %s', stream.target) WHERE NOT EXISTS (TABLE remaining)
         UNION
         -- 0.1.0 granted no INSERT on the columns, so the key and its present indexes stand in.
-        SELECT format('SELECT (%I) ON %s', a.attname, stream.target)
-        FROM pg_attribute a JOIN pg_attribute k ON k.attrelid = a.attrelid AND k.attname = stream.key[1]
-        WHERE a.attrelid = stream.target AND a.attnum > 0 AND NOT a.attisdropped
-          AND (advisory_ingest.is_granted(a.attacl, role, 'INSERT') OR a.attname = ANY (stream.key)
-               OR EXISTS (SELECT FROM pg_index
-                          WHERE indrelid = stream.target AND indisunique
-                            AND indkey[:indnkeyatts - 1] @> ARRAY[a.attnum, k.attnum]))
+        SELECT format('SELECT (%I) ON %s', attname, stream.target)
+        FROM pg_attribute
+        WHERE attrelid = stream.target AND attnum > 0 AND NOT attisdropped
+          AND (advisory_ingest.is_granted(attacl, role, 'INSERT') OR attname = ANY (stream.key)
+               OR advisory_ingest.is_unique_with(attrelid, stream.key || attname::text))
+          AND NOT EXISTS (SELECT FROM remaining r
+                          WHERE advisory_ingest.is_unique_with(attrelid, r.key || attname::text))
         UNION
         SELECT format('USAGE ON SEQUENCE %s', s)
         FROM advisory_ingest.default_sequences(stream.target) s
-        WHERE NOT EXISTS (
+        WHERE NOT EXISTS (TABLE remaining) AND NOT EXISTS (
             SELECT FROM pg_depend JOIN pg_attrdef d ON classid = d.tableoid AND objid = d.oid
             WHERE refclassid = 'pg_class'::regclass AND refobjid = s AND d.adrelid <> stream.target
               AND has_any_column_privilege(role, d.adrelid, 'INSERT')))

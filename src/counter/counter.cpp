@@ -3,6 +3,7 @@
 #include "engine/collation.h"
 #include "ledger/key_log.h"
 #include "ledger/registry.h"
+#include "server/catalog.h"
 #include "server/list.h"
 
 namespace advisory_ingest {
@@ -146,7 +147,7 @@ Relation open_shard_index(const char *counter, Oid index_id, LOCKMODE mode) {
     Relation index = index_open(index_id, mode);
     const FormData_pg_index &form = *index->rd_index;
     if (form.indnatts != 2 || !form.indisunique || form.indkey.values[0] != 1 ||
-        form.indkey.values[1] != 2 || RelationGetIndexPredicate(index) != NIL)
+        form.indkey.values[1] != 2 || !is_plain_index(index))
         raise_wrong_indexes(counter);
     return index;
 }

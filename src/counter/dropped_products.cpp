@@ -61,7 +61,7 @@ bool was_dropped_since(ShardTable &table, Ledger &ledger, Keys take) {
         const Verdict seen_by_take = ledger.peek(second_keys(take, drops))[0];
         return !seen_by_take.was_known || seen_by_take.mark != drops[0].mark;
     }
-    // Every take leaves a row. This catches a TRUNCATE, and the drops of 0.1.0, which left no key.
+    // Every take leaves a row. The drops of 0.1.0 left no key.
     table.look_again();
     return !table.has_shards(take[0][0]);
 }

@@ -16,9 +16,11 @@ namespace {
 struct CallFinder {
     Oid support_function;
     bool counts_sql_functions; // as the planner may inline one that makes a call
+    int depth = 0;             // in subqueries
 
     bool finds_in(const void *tree) const {
-        return walk(static_cast<Node *>(const_cast<void *>(tree)), const_cast<CallFinder *>(this));
+        CallFinder copy = *this;
+        return walk(static_cast<Node *>(const_cast<void *>(tree)), &copy);
     }
 
     bool is_call(Oid function) const {
@@ -36,9 +38,11 @@ struct CallFinder {
     }
 
     // The server runs these once, and keeps the result also over a wait for a row.
-    static bool is_init_plan(const SubLink &link) {
-        return link.subLinkType != ANY_SUBLINK && link.subLinkType != ALL_SUBLINK &&
-               !contain_vars_of_level(link.subselect, 1);
+    bool is_init_plan(const SubLink &link) const {
+        for (int level = 1; level <= depth + 1; level++)
+            if (contain_vars_of_level(link.subselect, level))
+                return false;
+        return link.subLinkType != ANY_SUBLINK && link.subLinkType != ALL_SUBLINK;
     }
 
     // NOLINTNEXTLINE(misc-no-recursion): the walkers check the stack.
@@ -48,17 +52,57 @@ struct CallFinder {
             return false;
         if (IsA(node, FuncExpr) && finder.is_call(castNode(FuncExpr, node)->funcid))
             return true;
-        if (IsA(node, SubLink) && is_init_plan(*castNode(SubLink, node)))
+        if (IsA(node, SubLink) && finder.is_init_plan(*castNode(SubLink, node)))
             return finder.finds_in(castNode(SubLink, node)->testexpr);
-        if (IsA(node, Query))
-            return compat::walk_query(castNode(Query, node), walk, self, QTW_IGNORE_CTE_SUBQUERIES);
-        return compat::walk_expression(node, walk, self);
+        if (!IsA(node, Query))
+            return compat::walk_expression(node, walk, self);
+        CallFinder inner = finder;
+        inner.depth++;
+        return compat::walk_query(castNode(Query, node), walk, &inner, QTW_IGNORE_CTE_SUBQUERIES);
+    }
+
+    // Whether a call is a term of an AND or an OR, or within one.
+    // NOLINTNEXTLINE(misc-no-recursion): the walker checks the stack.
+    static bool walk_to_terms(Node *node, void *self) {
+        if (is_andclause(node) || is_orclause(node))
+            return walk(node, self);
+        return compat::walk_expression(node, walk_to_terms, self);
+    }
+    bool finds_among_terms(Node *condition) const {
+        CallFinder copy = *this;
+        return walk_to_terms(condition, &copy);
     }
 };
 
+// The planner may not have computed it yet.
+bool limits_nothing(Node *limit, std::optional<int64> neutral) {
+    Node *value = eval_const_expressions(nullptr, limit);
+    if (value == nullptr || !IsA(value, Const))
+        return value == nullptr;
+    return castNode(Const, value)->constisnull ||
+           DatumGetInt64(castNode(Const, value)->constvalue) == neutral;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than the parser has gone.
+bool only_unites(Node *sets) {
+    if (sets == nullptr || !IsA(sets, SetOperationStmt))
+        return true;
+    const auto &operation = *castNode(SetOperationStmt, sets);
+    return operation.op == SETOP_UNION && only_unites(operation.larg) &&
+           only_unites(operation.rarg);
+}
+
+bool is_one_row(const Query *query) {
+    return query != nullptr && !query->hasTargetSRFs &&
+           std::ranges::all_of(cells(query->rtable), [](const ListCell &source) {
+               return lfirst_node(RangeTblEntry, &source)->rtekind == RTE_RESULT;
+           });
+}
+
+constexpr const char *spends_in_vain = "It could spend keys for rows that are then dropped.";
 constexpr const char *hint_to_choose_first =
     "Choose the rows in a MATERIALIZED WITH query that has every join, filter and limit. Then make "
-    "the call the only condition on its rows.";
+    "the call the only condition on its rows, or write CASE WHEN other conditions THEN call END.";
 constexpr const char *hint_to_call_first =
     "For one key, make the call in a subquery of its own: WHERE id = 1 AND (SELECT "
     "claim_once('key')). For many, make the calls in a WITH query, and read their answers from it.";
@@ -111,22 +155,21 @@ private:
                query_.rowMarks != NIL;
     }
 
-    bool has_limit() const { return query_.limitCount != nullptr; }
-
     // Whether rows can be dropped even after their output has been computed.
     bool drops_output() const {
-        const auto *set = reinterpret_cast<const SetOperationStmt *>(query_.setOperations);
-        return query_.limitOffset != nullptr || query_.hasDistinctOn ||
-               (set != nullptr && set->op != SETOP_UNION);
+        return !limits_nothing(query_.limitOffset, 0) || query_.hasDistinctOn ||
+               query_.limitOption == LIMIT_OPTION_WITH_TIES || !only_unites(query_.setOperations);
     }
-
-    bool drops_rows() const {
-        return drops_output() || has_limit() || query_.havingQual != nullptr;
+    bool drops_groups() const {
+        return drops_output() || !limits_nothing(query_.limitCount, std::nullopt);
     }
+    bool drops_rows() const { return drops_groups() || query_.havingQual != nullptr; }
 
-    // A condition that is the same for all rows is tested before any other.
-    static bool varies(Node *condition) {
-        return contain_vars_of_level(condition, 0) || contain_volatile_functions(condition);
+    // A condition that is the same for all rows is tested before they are read. With no rows to
+    // read, all conditions are alike, and the planner chooses their order.
+    bool may_follow_call(Node *condition) const {
+        return contain_vars_of_level(condition, 0) || contain_volatile_functions(condition) ||
+               (sources_ == 0 && !IsA(condition, Const));
     }
 
     void check_conditions() const {
@@ -135,38 +178,70 @@ private:
                 continue;
             refuse_if_rechecked();
             if (sources_ > 1 || (sources_ > 0 && drops_rows()) ||
-                std::ranges::count_if(conditions_, varies) > 1)
-                refuse("in a condition beside a join, a limit or another condition",
-                       "It could spend keys for rows that are then dropped.", hint_to_choose_first);
+                calls_.finds_among_terms(condition) ||
+                std::ranges::count_if(conditions_,
+                                      [&](Node *other) { return may_follow_call(other); }) > 1)
+                refuse("in a condition beside a join, a limit or another condition", spends_in_vain,
+                       hint_to_choose_first);
             if (sources_ > 0 && !contain_vars_of_level(condition, 0))
                 refuse("in a condition that uses no column",
                        "It would be called for each row, and let only the first one through.",
                        hint_to_call_first);
         }
         if (calls_.finds_in(query_.havingQual) &&
-            (has_limit() || drops_output() || is_andclause(query_.havingQual)))
-            refuse("in HAVING beside a limit or another condition",
-                   "It could spend keys for groups that are then dropped.", hint_to_choose_first);
+            (drops_groups() || calls_.finds_among_terms(query_.havingQual)))
+            refuse("in HAVING beside a limit or another condition", spends_in_vain,
+                   hint_to_choose_first);
     }
 
-    // A function in FROM keeps its result, and a WITH query too, but a subquery can be run again.
-    void check_sources() const {
-        if (sources_ < 2 && !drops_rows() && !rechecks_rows())
+    // Whether a condition tests a column of that subquery which is not a call's answer.
+    bool filters_on_more_than_answers(int index, const Query &subquery) const {
+        for (Node *condition : conditions_)
+            for (const ListCell &cell : cells(pull_vars_of_level(condition, 0)))
+                if (const auto *column = static_cast<const Var *>(cell.ptr_value);
+                    IsA(column, Var) && std::cmp_equal(column->varno, index) &&
+                    !calls_.finds_in(get_tle_by_resno(subquery.targetList, column->varattno)))
+                    return true;
+        return false;
+    }
+
+    // A function in FROM keeps its result, but a subquery can be run again.
+    void check_source(int index, const RangeTblEntry &source) const {
+        auto *functions = reinterpret_cast<Node *>(source.functions);
+        if (!calls_.finds_in(source.subquery) && !calls_.finds_in(source.values_lists) &&
+            !calls_.finds_in(functions))
             return;
-        for (const ListCell &cell : cells(query_.rtable)) {
-            const auto &source = *lfirst_node(RangeTblEntry, &cell);
-            const bool is_lateral =
-                source.lateral &&
-                (contain_vars_of_level(reinterpret_cast<Node *>(source.functions), 0) ||
-                 contain_vars_of_level(reinterpret_cast<Node *>(source.subquery), 1));
-            if (!calls_.finds_in(source.subquery) && !calls_.finds_in(source.values_lists) &&
-                !(is_lateral && calls_.finds_in(source.functions)))
-                continue;
-            if (sources_ > (is_lateral ? 2 : 1) || drops_rows() || rechecks_rows())
-                refuse("in FROM beside a join, a limit or a row lock",
-                       "It could be called twice for one row, or for rows that are then dropped.",
-                       hint_to_choose_first);
-        }
+        const bool is_lateral =
+            source.lateral &&
+            (contain_vars_of_level(functions, 0) ||
+             contain_vars_of_level(reinterpret_cast<Node *>(source.values_lists), 0) ||
+             contain_vars_of_level(reinterpret_cast<Node *>(source.subquery), 1));
+        const bool runs_once = functions != nullptr && !is_lateral;
+        const bool has_one_row = runs_once ? !expression_returns_set(functions)
+                                           : !is_lateral && is_one_row(source.subquery);
+        if ((!runs_once && (sources_ > (is_lateral ? 2 : 1) || rechecks_rows())) ||
+            (!has_one_row && drops_rows()) ||
+            (source.subquery != nullptr && filters_on_more_than_answers(index, *source.subquery)))
+            refuse("in FROM beside a join, a filter, a limit or a row lock",
+                   "It could be called twice for one row, or for rows that are then dropped.",
+                   hint_to_choose_first);
+        // The planner would reuse one row's answer for the next with equal arguments, volatile or
+        // not, and has no other way to be told.
+        if (is_lateral)
+            set_config_option("enable_memoize", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
+                              true, 0, false);
+    }
+
+    void check_sources() const {
+        if (sources_ < 2 && !drops_rows() && !rechecks_rows() && conditions_.empty())
+            return;
+        int index = 0;
+        for (const ListCell &cell : cells(query_.rtable))
+            check_source(++index, *lfirst_node(RangeTblEntry, &cell));
+        for (const ListCell &cell : cells(drops_rows() ? query_.cteList : NIL))
+            if (const auto *with = castNode(Query, lfirst_node(CommonTableExpr, &cell)->ctequery);
+                with->commandType == CMD_SELECT && !is_one_row(with) && calls_.finds_in(with))
+                refuse("in a WITH query beside a limit", spends_in_vain, hint_to_choose_first);
     }
 
     // The planner computes volatile output after sorting, and so only for the rows within a limit.
@@ -174,16 +249,22 @@ private:
         if (rechecks_rows() &&
             (calls_.finds_in(query_.targetList) || calls_.finds_in(query_.mergeActionList)))
             refuse_if_rechecked();
-        const bool reads_ahead = query_.hasAggs ? query_.groupClause != NIL : query_.hasWindowFuncs;
         if (sources_ == 0 || !drops_rows())
             return;
-        for (const ListCell &cell : cells(query_.targetList)) {
+        const bool reads_ahead = query_.hasAggs ? query_.groupClause != NIL : query_.hasWindowFuncs;
+        const auto is_computed_early = [&](const ListCell &cell) {
             const auto *column = lfirst_node(TargetEntry, &cell);
-            if ((drops_output() || reads_ahead || column->ressortgroupref != 0) &&
-                calls_.finds_in(column))
-                refuse("for rows that a limit or a later step chooses from",
-                       "It could spend keys for rows that are then dropped.", hint_to_choose_first);
-        }
+            return (drops_output() || reads_ahead || column->ressortgroupref != 0) &&
+                   calls_.finds_in(column);
+        };
+        const auto groups_by_call = [&](const ListCell &cell) {
+            return calls_.finds_in(
+                compat::grouping_expressions(*lfirst_node(RangeTblEntry, &cell)));
+        };
+        if (std::ranges::any_of(cells(query_.targetList), is_computed_early) ||
+            std::ranges::any_of(cells(query_.rtable), groups_by_call))
+            refuse("for rows that a limit or a later step chooses from", spends_in_vain,
+                   hint_to_choose_first);
     }
 
     void refuse_if_rechecked() const {

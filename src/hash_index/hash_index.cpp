@@ -71,6 +71,8 @@ void HashIndex::start_over(const IndexSource &source) {
         meta.source = source;
         meta.seed = seed;
         meta.rebuilt_blocks = 0;
+        meta.none_older_than = DT_NOBEGIN;
+        meta.searched_blocks = 0;
         meta.newest_custom_page = 0;
     });
     reread_meta();

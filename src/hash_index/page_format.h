@@ -51,6 +51,10 @@ struct MetaPage {
     // Of the server that last used the index: see IndexPages::read_meta().
     TimestampTz server_start;
     TimestampTz last_unclean_start; // 0 until the first use
+    // A ledger's search for its oldest whole key: see Sweep::search_for_oldest().
+    TimestampTz none_older_than;
+    TimestampTz oldest_so_far;
+    BlockNumber searched_blocks;
 
     // Whether there are groups, complete or not, whose entries come from that source.
     bool is_started_from(const IndexSource &wanted) const {

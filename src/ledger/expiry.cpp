@@ -19,10 +19,39 @@ Retention Retention::from(NullableDatum interval) {
     return retention;
 }
 
+// A row that this transaction has deleted still counts, as others rely on the result.
+void Sweep::search_for_oldest() const {
+    const MetaPage before = index.pages().read_meta();
+    const BlockNumber end = before.searched_blocks + blocks_per_search;
+    TimestampTz oldest = before.searched_blocks == 0 ? cutoff : before.oldest_so_far;
+    LogReader reader(log, shape);
+    for (BlockNumber block = before.searched_blocks; block < end; block++)
+        reader.visit_block(block, [&](ItemPointerData, LogReader::State state) {
+            if (state != LogReader::State::in_doubt && reader.claimed_at() < oldest &&
+                reader.key_width() == shape.width())
+                oldest = reader.claimed_at();
+        });
+    reader.release();
+
+    const bool is_complete = end >= RelationGetNumberOfBlocks(log);
+    index.pages().change_meta([&](MetaPage &meta) {
+        if (meta.searched_blocks != before.searched_blocks)
+            return;
+        meta.searched_blocks = is_complete ? 0 : end;
+        (is_complete ? meta.none_older_than : meta.oldest_so_far) = oldest;
+    });
+}
+
 // A plain claim overrides only rows that had expired or been forgotten, and may go before those.
 bool Sweep::overrides_earlier_row(LogReader &row) const {
     if (!row.is_tombstone() && !row.has_marks())
         return false;
+    if (row.key_width() < shape.width() &&
+        row.claimed_at() >= index.pages().read_meta().none_older_than) {
+        if (postponed == nullptr)
+            search_for_oldest();
+        return true;
+    }
     const Keys keys = Keys::make(row.key_count(), row.key_width());
     for (size_t position = 0; position < keys.size(); position++)
         std::ranges::copy(row.key(position), keys[position].begin());
@@ -40,7 +69,7 @@ bool Sweep::delete_if_expired(LogReader &row, ItemPointerData address,
         return false;
     if (overrides_earlier_row(row)) {
         if (postponed != nullptr)
-            postponed->push_back({row.claimed_at(), address});
+            postponed->push_back({row.claimed_at(), address, row.key_width() == shape.width()});
         return false;
     }
     // No snapshot is involved, so another's deletion is no serialization failure.

@@ -1,7 +1,9 @@
 // Deleting the log rows that are past their ledger's memory.
 //
 // An expired row can count again: "remember" can be lengthened, and the clock can go back. So a row
-// that overrides an earlier one, as a release does its take, is deleted only after that one.
+// that overrides an earlier one, as a release does its take, is deleted only after that one. A
+// key of only the first columns, a dropped product, overrides all keys that begin so. Those cannot
+// be looked up, so it stays until no whole key at all is older.
 #pragma once
 
 #include "ledger/probe.h"
@@ -32,6 +34,7 @@ enum class IfBusy { skip, wait };
 struct PostponedRow {
     TimestampTz claimed_at;
     ItemPointerData address;
+    bool has_whole_keys;
 };
 
 struct Sweep {
@@ -47,6 +50,10 @@ struct Sweep {
     void clear_row(ItemPointerData address) const;
     // A writer's share of the clean-up, after it added about that many bytes to the log.
     void after_writing(size_t bytes_written) const;
+
+    // One step of a pass over the log, which all connections share.
+    static constexpr BlockNumber blocks_per_search = 64;
+    void search_for_oldest() const;
 
 private:
     bool overrides_earlier_row(LogReader &row) const;

@@ -77,9 +77,21 @@ void prune(std::span<const Oid> logs, IfBusy if_busy) {
         if (postponed.empty())
             continue;
         std::ranges::sort(postponed, {}, &PostponedRow::claimed_at);
+        const auto clear_postponed = [&] {
+            pruning.in_steps(
+                [&](Relation) { return postponed.size(); },
+                [&](const Sweep &sweep, size_t row) { sweep.clear_row(postponed[row].address); });
+        };
+        clear_postponed();
+        if (std::ranges::all_of(postponed, &PostponedRow::has_whole_keys))
+            continue;
+        // To the end of the pass that is under way, and through one more.
         pruning.in_steps(
-            [&](Relation) { return postponed.size(); },
-            [&](const Sweep &sweep, size_t row) { sweep.clear_row(postponed[row].address); });
+            [](Relation table) {
+                return 2 * (RelationGetNumberOfBlocks(table) / Sweep::blocks_per_search + 1);
+            },
+            [](const Sweep &sweep, size_t) { sweep.search_for_oldest(); });
+        clear_postponed();
     }
 }
 

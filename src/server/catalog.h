@@ -25,6 +25,13 @@ std::optional<T> class_field(Oid relation, T FormData_pg_class::*field) {
     return value;
 }
 
+// Whether an index has no expression and no predicate. Fetching those would evaluate their constant
+// parts, and so run the owner's code as the caller.
+inline bool is_plain_index(Relation index) {
+    return heap_attisnull(index->rd_indextuple, Anum_pg_index_indexprs, nullptr) &&
+           heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, nullptr);
+}
+
 // InvalidOid if there is no such relation.
 inline Oid owner_of(Oid relation) {
     return class_field(relation, &FormData_pg_class::relowner).value_or(InvalidOid);

@@ -107,6 +107,35 @@ inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *conte
 #endif
 }
 
+// Puts the entry whose resno is a column's number in place of that column of range table entry 1.
+inline Node *replace_columns(Node *expression, List *entries) {
+    bool has_sublinks = true;
+#if PG_VERSION_NUM >= 180000
+    return ReplaceVarsFromTargetList(expression, 1, 0, nullptr, entries, 0,
+                                     REPLACEVARS_REPORT_ERROR, 0, &has_sublinks);
+#else
+    return ReplaceVarsFromTargetList(expression, 1, 0, nullptr, entries, REPLACEVARS_REPORT_ERROR,
+                                     0, &has_sublinks);
+#endif
+}
+
+inline void run_executor(QueryDesc *query) {
+#if PG_VERSION_NUM >= 180000
+    ExecutorRun(query, ForwardScanDirection, 0);
+#else
+    ExecutorRun(query, ForwardScanDirection, 0, true);
+#endif
+}
+
+// From 18 on, a query's output only refers to them.
+inline List *grouping_expressions([[maybe_unused]] const RangeTblEntry &entry) {
+#if PG_VERSION_NUM >= 180000
+    return entry.groupexprs;
+#else
+    return NIL;
+#endif
+}
+
 // Leaves the indexes to the caller.
 inline void update_heap_row(Relation table, ItemPointer old_row, HeapTuple new_row) {
 #if PG_VERSION_NUM >= 160000

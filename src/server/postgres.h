@@ -101,6 +101,7 @@ extern "C" {
 #include <storage/procarray.h>
 #include <storage/smgr.h>
 #include <tcop/pquery.h>
+#include <tcop/tcopprot.h>
 #include <tcop/utility.h>
 #include <utils/acl.h>
 #include <utils/array.h>

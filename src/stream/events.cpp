@@ -1,6 +1,7 @@
 #include "stream/events.h"
 
 #include "stream/digest.h"
+#include "stream/target_rights.h"
 
 namespace advisory_ingest {
 
@@ -13,7 +14,7 @@ public:
         if (inputs.makes_rows())
             stream.require_target();
         if (stream.target != nullptr)
-            rights_.emplace(*stream.target, *stream.policy_statements, inputs.makes_rows());
+            rights_.emplace(*stream.target, inputs.makes_rows());
         const bool has_digests = stream.compares_payloads &&
                                  (inputs.keys == nullptr || inputs.fingerprints != nullptr ||
                                   (inputs.makes_rows() && stream.target->payload() != nullptr));

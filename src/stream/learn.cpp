@@ -27,8 +27,11 @@ public:
     explicit KeyScan(const Stream &stream)
         : stream_(stream), shape_(stream.storage.shape), key_(allocate<Datum>(shape_.width())) {}
 
+    // A column that was given another type would need its owner's cast.
     bool has_digests() const {
-        return stream_.compares_payloads && stream_.target->payload() != nullptr;
+        const TargetColumn *payload = stream_.target->payload();
+        const Oid type = payload != nullptr ? payload->conversion->base_type() : InvalidOid;
+        return stream_.compares_payloads && (type == JSONBOID || type == JSONOID);
     }
 
     // Calls consume(key, digest) for each row. The key lasts until it returns.

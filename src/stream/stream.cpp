@@ -122,7 +122,7 @@ Stream *load(const char *name, Dependencies &dependencies) {
         Subject{kind, name, log}, storage, Retention::from(settings["remember"]),
         is_set_to(settings, "on_mismatch", "error"), make_key_reader(name, storage, target),
         create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value), target,
-        target != nullptr ? create<RowReader>(*target) : nullptr, create<PolicyStatements>(),
+        target != nullptr ? create<RowReader>(*target) : nullptr,
         rejects ? Rejects::prepare_insert(name, storage.owner, dependencies) : nullptr);
 }
 

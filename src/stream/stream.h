@@ -3,7 +3,6 @@
 
 #include "ledger/ledger.h"
 #include "stream/row_reader.h"
-#include "stream/target_rights.h"
 
 namespace advisory_ingest {
 
@@ -14,9 +13,8 @@ struct Stream {
     bool compares_payloads; // on_mismatch = 'error'
     KeyReader *key_reader;
     Conversion *to_jsonb;
-    Target *target;        // null if it is for keys only
-    RowReader *row_reader; // likewise
-    PolicyStatements *policy_statements;
+    Target *target;           // null if it is for keys only
+    RowReader *row_reader;    // likewise
     Statement *insert_reject; // null unless on_error = 'reject'
 
     // Locks it for the transaction. The caller checks rights.

@@ -1,4 +1,5 @@
 // The part of following a target's DDL that SQL cannot do.
+#include "server/catalog.h"
 #include "server/list.h"
 #include "stream/learn.h"
 
@@ -71,8 +72,11 @@ void learn_keys_of(Oid child) {
         SELECT name FROM advisory_ingest.stream_settings JOIN above ON target = id
         WHERE id <> $1 ORDER BY name)";
     for_each_stream(query, child, "", [&](Datum stream) {
-        if (may_have_rows(child))
-            learn_attached_keys(Stream::named(stream), child);
+        if (!may_have_rows(child))
+            return;
+        const Oid log = find_storage("stream", TextDatumGetCString(stream), "log", AccessShareLock);
+        if (OidIsValid(log))
+            as_owner(owner_of(log), [&] { learn_attached_keys(Stream::named(stream), child); });
     });
 }
 
@@ -121,12 +125,10 @@ SQL_FUNCTION(stream_retype_log) {
                 errmsg("there is no such table, type or collation"));
     if (!compat::owns_relation(log, GetUserId()))
         aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(log));
-    Relation table = table_open(log, AccessExclusiveLock);
-    const Oid owner = table->rd_rel->relowner;
-    table_close(table, NoLock);
+    LockRelationOid(log, AccessExclusiveLock);
 
     const char *column = quote_identifier(NameStr(*PG_GETARG_NAME(1)));
-    as_role(owner, [&] {
+    as_role(owner_of(log), [&] {
         // The cast has no modifier, as it would cut long keys short instead of refusing them.
         const char *sql =
             psprintf("ALTER TABLE %s ALTER %s TYPE %s[] %s %s USING %s::%s[]", qualified_name(log),

@@ -6,7 +6,7 @@ namespace advisory_ingest {
 
 namespace {
 
-constexpr size_t max_kept_statements = 16;
+constexpr const char *policy_source = "row-level security policy";
 
 void require_grants(const Target &target) {
     const Oid role = GetUserId();
@@ -52,23 +52,15 @@ Expr *insert_condition(Relation table) {
 
 } // namespace
 
-Statement &PolicyStatements::for_sql(const char *sql, std::span<const Oid> types) {
-    if (const Kept *kept = std::ranges::find(kept_, sql, &Kept::sql); kept != kept_.end())
-        return *kept->statement;
-    if (kept_.size() == max_kept_statements)
-        return *Statement::make(sql, types);
-    in_context(context_, [&] { kept_.push_back({pstrdup(sql), Statement::make(sql, types)}); });
-    return *kept_.back().statement;
-}
-
-TargetRights::TargetRights(const Target &target, PolicyStatements &statements, bool has_rows)
+TargetRights::TargetRights(const Target &target, bool has_rows)
     : target_(target), has_rows_(has_rows) {
     require_grants(target);
     if (check_enable_rls(target.table(), InvalidOid, false) != RLS_ENABLED)
         return;
     Relation table = table_open(target.table(), NoLock);
-    prepare_policy(table, statements);
+    Expr *condition = insert_condition(table);
     table_close(table, NoLock);
+    plan_policy(on_key_alone(condition));
 }
 
 // Replaces each term that reads a column outside the key by a constant.
@@ -93,38 +85,63 @@ Expr *TargetRights::on_key_alone(Expr *condition) {
     return condition;
 }
 
-// The text is made anew for each call, so that its names are right for the present search_path.
-//   SELECT condition FROM (SELECT $1 AS key_column, ...) AS target
-void TargetRights::prepare_policy(Relation table, PolicyStatements &statements) {
-    const char *condition =
-        deparse_expression(reinterpret_cast<Node *>(on_key_alone(insert_condition(table))),
-                           deparse_context_for("target", target_.table()), true, false);
-    Vector<Oid> types;
-    const char *key = comma_list(target_.key(), [&](const TargetColumn &column) {
-        types.push_back(column.type.type);
-        return psprintf(
-            "$%zu%s%s AS %s", types.size(), OidIsValid(column.collation) ? " COLLATE " : "",
-            OidIsValid(column.collation) ? generate_collation_name(column.collation) : "",
-            quote_identifier(column.name));
-    });
-    policy_ = &statements.for_sql(psprintf("SELECT %s FROM (SELECT %s) AS target", condition, key),
-                                  types);
+// SELECT condition, with a parameter for each key column. It is built as a tree: as text, its names
+// would be looked up again, with the caller's path and rights.
+void TargetRights::plan_policy(Expr *condition) {
+    List *parameters = NIL;
+    key_ = makeParamList(static_cast<int>(target_.key().size()));
+    for (const TargetColumn &column : target_.key()) {
+        Param *parameter = makeNode(Param);
+        parameter->paramkind = PARAM_EXTERN;
+        parameter->paramid = list_length(parameters) + 1;
+        parameter->paramtype = column.type.type;
+        parameter->paramtypmod = column.type.typmod;
+        parameter->paramcollid = column.collation;
+        key_->params[parameter->paramid - 1] = {0, false, 0, column.type.type};
+        parameters = lappend(parameters, makeTargetEntry(reinterpret_cast<Expr *>(parameter),
+                                                         column.number, nullptr, false));
+    }
+    Node *test = compat::replace_columns(reinterpret_cast<Node *>(condition), parameters);
+
+    Query *query = makeNode(Query);
+    query->commandType = CMD_SELECT;
+    query->canSetTag = true;
+    query->jointree = makeFromExpr(NIL, nullptr);
+    query->targetList =
+        lappend(NIL, makeTargetEntry(reinterpret_cast<Expr *>(test), 1, nullptr, false));
+    query->hasSubLinks = checkExprHasSubLink(test);
+    AcquireRewriteLocks(query, true, false);
+    policy_ = pg_plan_query(linitial_node(Query, QueryRewrite(query)), policy_source, 0, nullptr);
 }
 
 void TargetRights::evaluate_policy(Key key) {
     // A batch tends to be one tenant's.
-    if (!last_passed_.empty() && std::ranges::all_of(parts_read_, [&](size_t part) {
-            const TypeCacheEntry &type = *lookup_type_cache(target_.key()[part].type.type, 0);
-            return datumIsEqual(key[part], last_passed_[part], type.typbyval, type.typlen);
+    if (key_has_passed_ && std::ranges::all_of(parts_read_, [&](size_t part) {
+            const ParamExternData &last = key_->params[part];
+            const TypeCacheEntry &type = *lookup_type_cache(last.ptype, 0);
+            return datumIsEqual(key[part], last.value, type.typbyval, type.typlen);
         }))
         return;
+    key_has_passed_ = false;
+    for (size_t part = 0; part < key.size(); part++)
+        key_->params[part].value = key[part];
 
-    bool passes = false;
-    with_spi([&] {
-        policy_->run(key, {});
-        passes = DatumGetBool(result_field(0, 0).value_or(BoolGetDatum(false)));
-    });
-    if (!passes)
+    const auto note_result = [&](TupleTableSlot *row) {
+        bool is_null = false;
+        key_has_passed_ = DatumGetBool(slot_getattr(row, 1, &is_null)) && !is_null;
+    };
+    Receiver receiver(note_result);
+    PushActiveSnapshot(GetTransactionSnapshot());
+    QueryDesc *run = CreateQueryDesc(policy_, policy_source, GetActiveSnapshot(), InvalidSnapshot,
+                                     &receiver, key_, nullptr, 0);
+    ExecutorStart(run, 0);
+    compat::run_executor(run);
+    ExecutorFinish(run);
+    ExecutorEnd(run);
+    FreeQueryDesc(run);
+    PopActiveSnapshot();
+
+    if (!key_has_passed_)
         ereport(
             ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
             errmsg("key violates row-level security policy for table \"%s\"",
@@ -133,9 +150,6 @@ void TargetRights::evaluate_policy(Key key) {
                 ? errhint("A policy reads columns outside the key, which a claim does not have. "
                           "Send the whole row with ingest_rows().")
                 : 0);
-    if (last_passed_.empty())
-        last_passed_ = allocate<Datum>(key.size());
-    std::ranges::copy(key, last_passed_.begin());
 }
 
 } // namespace advisory_ingest

@@ -9,27 +9,12 @@
 
 namespace advisory_ingest {
 
-// The statements that evaluate a target's policies, which differ from role to role.
-class PolicyStatements {
-public:
-    // The result may last only as long as the current memory context.
-    Statement &for_sql(const char *sql, std::span<const Oid> types);
-
-private:
-    struct Kept {
-        std::string_view sql;
-        Statement *statement;
-    };
-    Vector<Kept> kept_;
-    MemoryContext context_ = CurrentMemoryContext;
-};
-
 // For one call.
 class TargetRights {
 public:
     // Raises unless the caller may insert keys at all. With has_rows, the INSERT will check what
     // policies say of the other columns; without, a key must pass whatever those hold.
-    TargetRights(const Target &target, PolicyStatements &statements, bool has_rows);
+    TargetRights(const Target &target, bool has_rows);
 
     void require(Key key) {
         if (policy_ != nullptr)
@@ -38,15 +23,16 @@ public:
 
 private:
     Expr *on_key_alone(Expr *condition);
-    void prepare_policy(Relation table, PolicyStatements &statements);
+    void plan_policy(Expr *condition);
     void evaluate_policy(Key key);
 
     const Target &target_;
     bool has_rows_;
-    Statement *policy_ = nullptr;
+    PlannedStmt *policy_ = nullptr;
+    ParamListInfo key_ = nullptr; // the policy's parameters
+    bool key_has_passed_ = false;
     Vector<size_t> parts_read_; // of the key, by the policy
     bool reads_other_columns_ = false;
-    std::span<Datum> last_passed_;
 };
 
 } // namespace advisory_ingest

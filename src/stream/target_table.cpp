@@ -1,5 +1,6 @@
 #include "stream/target_table.h"
 
+#include "server/catalog.h"
 #include "server/list.h"
 #include "server/rights.h"
 #include "server/scopes.h"
@@ -23,8 +24,7 @@ bool has_default_equality(Relation index, size_t place, Oid type) {
 
 // ON CONFLICT (columns) uses every such index on those columns.
 bool can_be_inferred(Relation index) {
-    return index->rd_index->indisunique && index->rd_index->indisvalid &&
-           RelationGetIndexPredicate(index) == NIL && RelationGetIndexExpressions(index) == NIL;
+    return index->rd_index->indisunique && index->rd_index->indisvalid && is_plain_index(index);
 }
 
 // A conflict in such an index means that the table holds the key. Any other violation must stay an
