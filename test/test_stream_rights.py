@@ -74,6 +74,22 @@ def test_a_cast_of_the_logs_keys_runs_as_the_streams_owner(conn, owner):
     assert not conn.value("SELECT claim_once('a', 's')")
 
 
+def test_a_superusers_stream_runs_no_cast_of_the_targets_owner(conn, owner):
+    owner.execute("CREATE TABLE t (k text)")
+    create(conn, "'t', '{k}'")
+    # The stream cannot follow the DDL of a role that is shut out of the extension.
+    conn.execute("SELECT claim_once('a', 's'); REVOKE USAGE ON SCHEMA advisory_ingest FROM PUBLIC")
+    owner.execute(
+        """CREATE TYPE own AS ENUM ('a');
+           CREATE FUNCTION read(text) RETURNS own LANGUAGE sql
+               RETURN CASE WHEN only_as_owner() THEN own 'a' END;
+           CREATE CAST (text AS own) WITH FUNCTION read AS ASSIGNMENT;
+           ALTER TABLE t ALTER k TYPE own"""
+    )
+    with pytest.raises(DENIED, match="another role's type"):
+        conn.execute("ALTER TABLE t ADD note text")
+
+
 def test_upkeep_by_a_superuser_runs_a_domains_check_as_the_owner(conn, owner):
     owner.execute(
         """CREATE DOMAIN checked AS text CHECK (public.only_as_owner());

@@ -67,7 +67,11 @@ BEGIN
 
     FOR change IN
         SELECT s.name, a.attrelid::regclass AS log, a.attname, k.type, k.typmod, k."collation",
-               t.typarray = 0 OR logged.type <> element.oid AS involves_array
+               t.typarray = 0 OR logged.type <> element.oid AS involves_array,
+               -- Whoever owns either type chooses the cast.
+               (SELECT r.rolsuper FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = a.attrelid)
+                   AND EXISTS (SELECT FROM pg_roles WHERE oid IN (t.typowner, element.typowner) AND NOT rolsuper)
+                   AS would_lend_superuser
         FROM advisory_ingest.streams_of_altered_tables() s
         CROSS JOIN unnest(advisory_ingest.target_key(s.target, s.key))
             WITH ORDINALITY k (type, typmod, "collation", number)
@@ -86,6 +90,11 @@ BEGIN
         ELSIF change.involves_array THEN
             RAISE feature_not_supported USING
                 MESSAGE = format('cannot change the key of stream "%s" from or to an array type', change.name),
+                HINT = 'Drop the stream first, and create it again afterwards.';
+        ELSIF change.would_lend_superuser THEN
+            RAISE insufficient_privilege USING
+                MESSAGE = format('cannot cast the keys of stream "%s" from or to another role''s type', change.name),
+                DETAIL = 'The cast would run as the stream''s owner, who is a superuser.',
                 HINT = 'Drop the stream first, and create it again afterwards.';
         END IF;
         PERFORM advisory_ingest.retype_log(change.log, change.attname, change.type, change.typmod, change."collation");

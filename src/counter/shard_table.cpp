@@ -364,10 +364,12 @@ ItemPointerData ShardTable::execute(Statement &write, std::initializer_list<Datu
         set_config_option("enable_seqscan", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
                           true, 0, false);
         with_spi([&] {
-            if (write.run(values, {.snapshot = GetLatestSnapshot()}) != 1)
+            const std::optional<Datum> written =
+                write.run(values, {.snapshot = GetLatestSnapshot()}) == 1 ? result_field(0, 0)
+                                                                          : std::nullopt;
+            if (!written)
                 elog(ERROR, "could not write a locked shard");
-            address =
-                *reinterpret_cast<ItemPointer>(DatumGetPointer(result_field(0, 0).value_or(0)));
+            address = *reinterpret_cast<ItemPointer>(DatumGetPointer(*written));
         });
     });
     return address;

@@ -41,9 +41,10 @@ void as_role(Oid role, Body body) {
 }
 
 // For the code of an object's owner, which somebody with more rights must not run as themselves.
+// A caller who could not become the owner stays as they are, since their own code may run too.
 template <typename Body>
 void as_owner(Oid owner, Body body) {
-    if (owner == GetUserId())
+    if (owner == GetUserId() || !compat::may_become(owner))
         body();
     else
         as_role(owner, body);

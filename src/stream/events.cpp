@@ -11,13 +11,13 @@ class EventReader {
 public:
     EventReader(const Stream &stream, const Inputs &inputs) : stream_(stream), inputs_(inputs) {
         const size_t count = inputs.size();
-        if (inputs.makes_rows())
-            stream.require_target();
+        const bool has_payload_column =
+            inputs.makes_rows() && stream.require_target().payload() != nullptr;
         if (stream.target != nullptr)
             rights_.emplace(*stream.target, inputs.makes_rows());
-        const bool has_digests = stream.compares_payloads &&
-                                 (inputs.keys == nullptr || inputs.fingerprints != nullptr ||
-                                  (inputs.makes_rows() && stream.target->payload() != nullptr));
+        const bool has_digests =
+            stream.compares_payloads &&
+            (inputs.keys == nullptr || inputs.fingerprints != nullptr || has_payload_column);
         events_ = {allocate<uint32>(count),
                    Keys::make(count, stream.key_reader->width()),
                    allocate<int64>(has_digests ? count : 0),

@@ -128,7 +128,7 @@ SQL_FUNCTION(stream_retype_log) {
     LockRelationOid(log, AccessExclusiveLock);
 
     const char *column = quote_identifier(NameStr(*PG_GETARG_NAME(1)));
-    as_role(owner_of(log), [&] {
+    as_owner(owner_of(log), [&] {
         // The cast has no modifier, as it would cut long keys short instead of refusing them.
         const char *sql =
             psprintf("ALTER TABLE %s ALTER %s TYPE %s[] %s %s USING %s::%s[]", qualified_name(log),
