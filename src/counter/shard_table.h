@@ -87,6 +87,7 @@ public:
     [[noreturn]] void raise_serialization_failure() const;
 
 private:
+    enum Column : AttrNumber { product_column = 1, number_column, value_column };
     struct Filter;
 
     template <typename Visit>
@@ -102,6 +103,7 @@ private:
     Shard current_shard() const;
     Datum current_product() const;
     TM_Result lock(const Shard &shard, LockWaitPolicy wait, uint8 flags);
+    ItemPointerData write_value(const Shard &shard, int64 value);
     bool needs_executor() const;
     ItemPointerData execute(Statement &write, std::initializer_list<Datum> values) const;
     ItemPointerData update_directly(ItemPointerData address, int32 number, int64 value);
