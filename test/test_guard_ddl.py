@@ -55,6 +55,7 @@ def test_a_function_changes_its_language(db, conn, table, languages):
 CHILDREN = [
     "CREATE TABLE child () INHERITS (t)",
     "CREATE TABLE child (LIKE t); ALTER TABLE child INHERIT t",
+    "CREATE SCHEMA s; SET LOCAL search_path = s, public; CREATE TABLE t () INHERITS (t); RESET search_path",
     "CREATE SCHEMA s CREATE TABLE child () INHERITS (public.t)",
     "CREATE FOREIGN TABLE child () INHERITS (t) SERVER nowhere",
     """CREATE FOREIGN TABLE child (id int NOT NULL, k text, part int) SERVER nowhere;
@@ -80,7 +81,7 @@ def test_a_child_that_came_without_an_event_shows(conn):
     conn.execute(f"{PLAIN}; {guard()}")
     conn.execute(CLEAN_UP)
     conn.execute(
-        """ALTER EVENT TRIGGER advisory_ingest_guard_end DISABLE;
+        """ALTER EVENT TRIGGER advisory_ingest_guard_start DISABLE;
            CREATE TABLE chunk () INHERITS (t)"""
     )
     assert conn.value(STATE) == "broken"
@@ -262,3 +263,21 @@ def test_a_key_in_a_half_detached_partition_is_refused(db, conn):
             conn.execute(statement)
     admin.execute("ALTER TABLE t DETACH PARTITION t1 FINALIZE")
     assert conn.value("SELECT get_or_create_id('t', 'a')") > 1
+
+
+@pytest.mark.parametrize("spelling", ["a", "A"])
+def test_a_late_trigger_takes_the_key_of_a_row_that_is_moving(conn, spelling):
+    conn.execute(
+        f"""{PARTITIONED}; {guard()}; INSERT INTO t (k) VALUES ('a');
+            CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$
+            BEGIN
+                IF NEW.part = 1 THEN
+                    INSERT INTO t (k) VALUES ('{spelling}');
+                END IF;
+                NEW.k := lower(NEW.k);
+                RETURN NEW;
+            END $$;
+            CREATE TRIGGER "~~" BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION meddle()"""
+    )
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute("UPDATE t SET part = 1")

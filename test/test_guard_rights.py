@@ -152,3 +152,25 @@ def test_an_archive_shows_no_more_than_its_table(conn, forced):
     conn.execute("SET ROLE writer")
     with pytest.raises(errors.InsufficientPrivilege):
         conn.value(archived)
+
+
+def test_an_oid_does_not_get_round_a_schema(conn):
+    conn.execute(f"{SECRETS.format('')}; {INDEXES['error']}; ALTER TABLE t DISABLE ROW LEVEL SECURITY")
+    table = conn.value("SELECT 't'::regclass::oid")
+    conn.execute("CREATE SCHEMA closed; ALTER TABLE t SET SCHEMA closed; SET ROLE reader")
+    for call in f"get_or_create_id({table}, 'taken')", f"advisory_ingest.advise({table})":
+        with pytest.raises(errors.InsufficientPrivilege):
+            conn.execute(f"SELECT {call}")
+
+
+def test_an_owners_temporary_types_do_not_capture_the_clean_ups(db, conn):
+    conn.execute(
+        f"""{TENANT}; SET ROLE tenant;
+            CREATE FUNCTION plant() RETURNS trigger LANGUAGE plpgsql AS $$
+            BEGIN
+                CREATE DOMAIN pg_temp.text AS pg_catalog.text CHECK (public.note() = '');
+                RETURN NULL;
+            END $$;
+            CREATE TRIGGER plant AFTER DELETE ON t EXECUTE FUNCTION plant()"""
+    )
+    assert roles_that_run_code(db, "CALL advisory_ingest.remove_duplicates('t_k')") == {"tenant"}

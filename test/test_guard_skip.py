@@ -42,6 +42,20 @@ def test_a_merge_that_could_update_is_refused(conn, target):
     assert conn.execute(merge % "").rowcount == 1
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "WITH gone AS (DELETE FROM t WHERE id = 1) INSERT INTO {} VALUES (9, 'a')",
+        """MERGE INTO {} AS old USING (VALUES (9), (1)) AS new (id) ON old.id = new.id
+           WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (new.id, 'a')""",
+    ],
+    ids=["with", "merge"],
+)
+def test_a_row_does_not_give_way_to_one_that_its_statement_deletes(conn, target, statement):
+    conn.execute(statement.format(target))
+    assert conn.column("SELECT id FROM t WHERE k = 'a'") == [9]
+
+
 def test_statements_that_only_insert_still_skip(conn, target):
     conn.execute("CREATE TABLE other (n int UNIQUE)")
     insert = f"INSERT INTO {target} VALUES (1, 'a'), (9, 'twin')"
@@ -112,3 +126,17 @@ def test_an_old_twin_is_not_lost_in_a_restore_of_data(db, conn, target, style):
         db.run(*restore, input=plain)
     db.run(*restore, input=unguarded)
     assert conn.value("SELECT count(*) FROM t") == 3
+
+
+def test_a_trigger_that_appears_in_the_middle_of_a_statement(conn):
+    conn.execute(
+        f"""{TABLES['routed'][0]}; CREATE INDEX t_k ON t (k);
+            CREATE FUNCTION add_trigger(id int) RETURNS int LANGUAGE plpgsql AS $$
+            BEGIN
+                CREATE TRIGGER "~guard_1" BEFORE INSERT OR UPDATE ON t FOR EACH ROW
+                EXECUTE FUNCTION advisory_ingest.guard_claim('t_k', 'skip', 'nulls distinct');
+                RETURN id + 1;
+            END $$"""
+    )
+    first = "WITH first AS (INSERT INTO t VALUES (1, 'a') RETURNING id)"
+    assert conn.execute(f"{first} INSERT INTO t SELECT add_trigger(id), 'a' FROM first").rowcount == 0

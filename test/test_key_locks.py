@@ -249,5 +249,5 @@ def test_keys_with_an_equality_of_their_own_are_refused(conn, icu, function, key
            CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"""
     )
     with pytest.raises(errors.DatatypeMismatch):
-        conn.execute(f"SELECT {function}(ARRAY[{key}])")
+        conn.execute(f"SELECT {function}(ARRAY[{key}], current_user)")
     conn.execute(f"""SELECT {function}(ARRAY[lower(({key})::text) COLLATE "C"])""")

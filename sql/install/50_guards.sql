@@ -100,11 +100,11 @@ COMMENT ON FUNCTION advisory_ingest.guard_drops IS
 REVOKE ALL ON FUNCTION advisory_ingest.guard_drops FROM PUBLIC;
 
 CREATE EVENT TRIGGER advisory_ingest_guard_start ON ddl_command_start
-    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER TYPE', 'CREATE TABLE', 'DROP INDEX')
+    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE', 'DROP INDEX',
+                 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
     EXECUTE FUNCTION advisory_ingest.guard_ddl();
 CREATE EVENT TRIGGER advisory_ingest_guard_end ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE',
-                 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE')
     EXECUTE FUNCTION advisory_ingest.guard_ddl();
 CREATE EVENT TRIGGER advisory_ingest_guard_drop ON sql_drop
     EXECUTE FUNCTION advisory_ingest.guard_drops();

@@ -279,9 +279,9 @@ CREATE FUNCTION advisory_ingest.remove_batch(
     OUT removed bigint, OUT archive regclass)
 LANGUAGE plpgsql SET row_security = off SET jit = off AS $$
 DECLARE
-    batch record := advisory_ingest.removal_sql(index);
-    callers_timeout text := pg_catalog.current_setting('lock_timeout');
-    foreign_key record;
+    batch pg_catalog.record := advisory_ingest.removal_sql(index);
+    callers_timeout pg_catalog.text := pg_catalog.current_setting('lock_timeout');
+    foreign_key pg_catalog.record;
     losers bigint;
 BEGIN
     -- Holds off new foreign keys.
@@ -312,7 +312,8 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.remove_batch IS
     'internal: moves the duplicates of a range of listed keys to the archive';
 
--- A procedure that commits cannot have a SET clause.
+-- A procedure that commits cannot have a SET clause. Wherever search_path is the caller's, types need
+-- their schema too: the owner's code can create a temporary domain of any name.
 CREATE PROCEDURE advisory_ingest.remove_duplicates(
     index regclass, keep text DEFAULT NULL, repoint boolean DEFAULT false,
     dry_run boolean DEFAULT false, batch_size int DEFAULT 1000,
@@ -324,8 +325,8 @@ DECLARE
     keys bigint;
     done bigint := 0;
     size bigint := batch_size;
-    batch record;
-    fingerprint text;
+    batch pg_catalog.record;
+    fingerprint pg_catalog.text;
 BEGIN
     IF repoint IS NULL OR dry_run IS NULL OR batch_size IS NULL THEN
         RAISE null_value_not_allowed USING
@@ -367,7 +368,8 @@ BEGIN
     -- A batch that fails is halved, until the one key that cannot go stands alone.
     LOOP
         PERFORM advisory_ingest.note_progress(index, pg_catalog.format(
-            'duplicated keys left: %s, as of %s', VARIADIC ARRAY[(keys - done + skipped)::text, fingerprint]), true);
+            'duplicated keys left: %s, as of %s',
+            VARIADIC ARRAY[(keys - done + skipped)::pg_catalog.text, fingerprint]), true);
         IF may_commit THEN
             COMMIT;
             SET TRANSACTION ISOLATION LEVEL READ COMMITTED;

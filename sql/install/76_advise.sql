@@ -149,7 +149,8 @@ BEGIN
         RAISE null_value_not_allowed USING MESSAGE = 'argument "target" must not be null';
     ELSIF NOT EXISTS (SELECT FROM pg_class WHERE oid = target AND relkind IN ('r', 'p', 'm')) THEN
         RAISE wrong_object_type USING MESSAGE = format('%s is not a table', target);
-    ELSIF NOT has_table_privilege(target, 'SELECT') THEN
+    ELSIF NOT has_table_privilege(target, 'SELECT')
+          OR NOT has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = target), 'USAGE') THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('permission denied for table %s', target);
     END IF;

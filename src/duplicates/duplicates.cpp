@@ -96,8 +96,7 @@ void for_each_duplicate(const KeySql &key, bool typed, OnRow on_row) {
 
 void require_right_to_read(const KeySql &key) {
     const char *name = get_rel_name(key.table);
-    // Raises without USAGE.
-    LookupExplicitNamespace(get_namespace_name(get_rel_namespace(key.table)), false);
+    require_schema_usage(key.table);
     if (!may_select(key.table, key.columns_read))
         aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(get_rel_relkind(key.table)), name);
     if (check_enable_rls(key.table, InvalidOid, true) == RLS_ENABLED)

@@ -1,7 +1,6 @@
 #include "guard/guard_ddl.h"
 
 #include "catalog/indexes.h"
-#include "catalog/inheritance.h"
 #include "duplicates/duplicates.h"
 #include "guard/guard_setup.h"
 #include "guard/partition_lock.h"
@@ -58,11 +57,14 @@ void refuse_drop(const DropStmt &command) {
                         errhint("Call advisory_ingest.drop_guard() first."));
 }
 
-// The command has locked the parent against a guard that is being set.
+// The command's own lock on the parent, which waits for a guard that is being set.
 void refuse_child_of(const RangeVar *parent) {
-    if (const Oid table = RangeVarGetRelid(parent, NoLock, true); has_inheritance_children(table))
-        for (const GuardDefinition &guard : guards_of(table))
-            raise_inheritance(guard);
+    const Oid table = find_own_relation(parent);
+    if (!OidIsValid(table) || get_rel_relkind(table) != RELKIND_RELATION)
+        return;
+    LockRelationOid(table, ShareUpdateExclusiveLock);
+    for (const GuardDefinition &guard : guards_of(table))
+        raise_inheritance(guard);
 }
 
 // The guards that cover a table's new partition, with their writers shut out.
@@ -257,9 +259,13 @@ void before_alter(const AlterTableStmt &command) {
     const Oid own = find_own_relation(command.relation);
     if (!OidIsValid(own) || command.objtype == OBJECT_INDEX)
         return;
-    if (const auto *action = linitial_node(AlterTableCmd, command.cmds);
-        action->subtype == AT_AttachPartition)
-        prepare_to_attach(command.relation, partition_named(*action));
+    for (const ListCell &cell : cells(command.cmds)) {
+        const auto *action = lfirst_node(AlterTableCmd, &cell);
+        if (action->subtype == AT_AttachPartition)
+            prepare_to_attach(command.relation, partition_named(*action));
+        else if (action->subtype == AT_AddInherit)
+            refuse_child_of(castNode(RangeVar, action->def));
+    }
     prepare_to_rewrite(command, own);
 }
 
@@ -274,9 +280,6 @@ void after_alter(const AlterTableStmt &command) {
         case AT_AttachPartition:
             check_new_partition(command.relation, partition_named(*action));
             break;
-        case AT_AddInherit:
-            refuse_child_of(castNode(RangeVar, action->def));
-            break;
         case AT_DisableTrig:
         case AT_DisableTrigAll:
         case AT_DisableTrigUser:
@@ -289,20 +292,23 @@ void after_alter(const AlterTableStmt &command) {
     }
 }
 
-// The transaction may go on to fill the partition.
-void before_create(const CreateStmt &command) {
-    if (command.partbound == nullptr)
-        return;
-    if (const Oid own = find_own_relation(linitial_node(RangeVar, command.inhRelations)))
-        for (const Oid table : table_and_ancestors(own))
-            if (!guards_of(table).empty())
-                stop_passing_writers(table);
-}
-
-void after_create(const CreateStmt &command) {
-    if (command.partbound == nullptr)
-        for (const ListCell &parent : cells(command.inhRelations))
-            refuse_child_of(lfirst_node(RangeVar, &parent));
+// Afterwards the new table could hide its parent's name.
+void before_create(const CreateStmt &command, bool is_foreign) {
+    for (const ListCell &cell : cells(command.inhRelations)) {
+        const auto *parent = lfirst_node(RangeVar, &cell);
+        if (command.partbound == nullptr) {
+            refuse_child_of(parent);
+        } else if (is_foreign) {
+            for (const GuardDefinition &guard : lock_guards_over(parent))
+                ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                        errmsg("guard \"%s\" cannot cover a foreign partition", guard.index));
+        } else if (const Oid own = find_own_relation(parent); OidIsValid(own)) {
+            // The transaction may go on to fill the partition.
+            for (const Oid table : table_and_ancestors(own))
+                if (!guards_of(table).empty())
+                    stop_passing_writers(table);
+        }
+    }
 }
 
 } // namespace
@@ -315,24 +321,18 @@ void before_command(Node *command) {
     else if (IsA(command, AlterTableStmt))
         before_alter(*castNode(AlterTableStmt, command));
     else if (IsA(command, CreateStmt))
-        before_create(*castNode(CreateStmt, command));
+        before_create(*castNode(CreateStmt, command), false);
+    else if (IsA(command, CreateForeignTableStmt))
+        before_create(castNode(CreateForeignTableStmt, command)->base, true);
+    else if (IsA(command, CreateSchemaStmt))
+        for (const ListCell &element : cells(castNode(CreateSchemaStmt, command)->schemaElts))
+            if (IsA(lfirst(&element), CreateStmt))
+                before_create(*lfirst_node(CreateStmt, &element), false);
 }
 
 void after_command(Node *command) {
-    if (IsA(command, AlterTableStmt)) {
+    if (IsA(command, AlterTableStmt))
         after_alter(*castNode(AlterTableStmt, command));
-    } else if (IsA(command, CreateStmt)) {
-        after_create(*castNode(CreateStmt, command));
-    } else if (IsA(command, CreateForeignTableStmt)) {
-        const CreateStmt &create = castNode(CreateForeignTableStmt, command)->base;
-        after_create(create);
-        if (create.partbound != nullptr)
-            check_new_partition(linitial_node(RangeVar, create.inhRelations), create.relation);
-    } else if (IsA(command, CreateSchemaStmt)) {
-        for (const ListCell &element : cells(castNode(CreateSchemaStmt, command)->schemaElts))
-            if (IsA(lfirst(&element), CreateStmt))
-                after_create(*lfirst_node(CreateStmt, &element));
-    }
 }
 
 } // namespace advisory_ingest::guard

@@ -79,6 +79,8 @@ Site *build_site(Dependencies &dependencies, const TriggerData &event) {
 
 // Whether a trigger that fires after this one could change the row. Other guards never do.
 bool is_followed_by_others(const TriggerData &event, int16 operation) {
+    if (event.tg_relation->trigdesc == nullptr)
+        return false;
     // Looking up a function can rebuild the relation's description.
     Vector<Oid> functions;
     const TriggerDesc &triggers = *event.tg_relation->trigdesc;
@@ -131,7 +133,7 @@ void Binding::read_index(const TriggerData &event, const FmgrInfo &call) {
     if (TRIGGER_FIRED_BEFORE(event.tg_event) && guard.on_duplicate == OnDuplicate::skip &&
         no_trigger_follows && !IsLogicalWorker() && !may_be_restoring() &&
         !get_rel_relispartition(guard.table))
-        statement = RunningStatement(event, call);
+        statement = RunningStatement(event, call, guard.table);
 }
 
 Binding *start_binding(const TriggerData &event) {
@@ -273,6 +275,8 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
     const bool only_moves = !is_update && change == Change::update_keeping_key;
     if (only_moves && previous && std::exchange(row.needs_recheck, false))
         row.should_have_key_of = {previous->partition, previous->replaces, previous->keys};
+    if (only_moves && !key.empty())
+        row.old_key = table.lock_for(key);
     if (!key.empty() && (only_moves || change != Change::update_keeping_key))
         row.new_key = table.hash(key);
     if (!row.new_key || change == Change::update_keeping_key) {
@@ -309,7 +313,7 @@ bool needs_recheck(Oid partition, ItemPointerData position, std::string_view gua
     if (row->new_key)
         row->table->note_stored(partition, row->index, *row->new_key);
     row->unlock();
-    return row->needs_recheck ||
+    return row->needs_recheck || row->old_key_is_taken ||
            (row->should_have_key_of && !has_key_of(*row->should_have_key_of, *row, position));
 }
 
@@ -328,6 +332,7 @@ void recheck_key(const TriggerData &event, FmgrInfo &call) {
     if (key.empty())
         return;
     table.note_stored(RelationGetRelid(event.tg_relation), binding->index, table.hash(key));
+    rows_in_flight::note_taken(table, table.lock_for(key));
     // A foreseen key is here because it was taken when its row came, and a unique index would have
     // raised there and then. So it need not wait for whoever has since begun to update or delete
     // the holder.

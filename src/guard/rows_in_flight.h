@@ -45,6 +45,9 @@ void watch(MemoryContext statement);
 // Takes over the row's lock.
 void add(const RowInFlight &row);
 
+// Tells the rows of outer statements that a row has taken the key with that lock.
+void note_taken(const KeyedTable &table, const LockId &key);
+
 // Both leave it to the caller to unlock the row.
 std::optional<RowInFlight> take_previous(const RowInFlight &next);
 std::optional<RowInFlight> take_stored(Oid partition, std::string_view guard);

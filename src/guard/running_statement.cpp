@@ -1,5 +1,6 @@
 #include "guard/running_statement.h"
 
+#include "catalog/guard_definition.h"
 #include "server/list.h"
 
 namespace advisory_ingest::guard {
@@ -32,7 +33,7 @@ ResultRelInfo *result_relation(const EState &state, const TriggerData &event) {
          {state.es_tuple_routing_result_relations, state.es_opened_result_relations})
         for (const ListCell &cell : cells(relations))
             if (auto *result = static_cast<ResultRelInfo *>(lfirst(&cell));
-                result->ri_RelationDesc == event.tg_relation)
+                result->ri_RelationDesc == event.tg_relation && result->ri_TrigDesc != nullptr)
                 for (int i = 0; i < result->ri_TrigDesc->numtriggers; i++)
                     if (&result->ri_TrigDesc->triggers[i] == event.tg_trigger)
                         return result;
@@ -40,12 +41,20 @@ ResultRelInfo *result_relation(const EState &state, const TriggerData &event) {
     pg_unreachable();
 }
 
+bool deletes_from(const EState &state, Oid guarded) {
+    return std::ranges::any_of(cells(compat::tables_deleted_from(state)),
+                               [&](const ListCell &cell) {
+                                   return table_and_ancestors(lfirst_oid(&cell)).back() == guarded;
+                               });
+}
+
 } // namespace
 
-RunningStatement::RunningStatement(const TriggerData &event, const FmgrInfo &call)
+RunningStatement::RunningStatement(const TriggerData &event, const FmgrInfo &call, Oid guarded)
     : state_(executor_state_in(call.fn_mcxt)),
       result_(state_ != nullptr ? result_relation(*state_, event) : nullptr),
-      only_inserts_(state_ == nullptr || bms_is_empty(ExecGetUpdatedCols(result_, state_))) {}
+      only_inserts_(state_ == nullptr || (bms_is_empty(ExecGetUpdatedCols(result_, state_)) &&
+                                          !deletes_from(*state_, guarded))) {}
 
 void RunningStatement::check_policies(TupleTableSlot *row) const {
     if (result_ == nullptr || result_->ri_WithCheckOptions == NIL)

@@ -7,10 +7,10 @@ namespace advisory_ingest::guard {
 
 class RunningStatement {
 public:
-    RunningStatement(const TriggerData &event, const FmgrInfo &call);
+    RunningStatement(const TriggerData &event, const FmgrInfo &call, Oid guarded);
 
-    // False for an upsert or a MERGE that could update a row instead, and for an UPDATE that is
-    // moving one.
+    // False for an upsert or a MERGE that could update a row instead, for an UPDATE that is moving
+    // one, and for a statement that could go on to delete the row that has the key.
     bool only_inserts() const { return only_inserts_; }
     // Raises what the table's policies would raise for the row. Otherwise a row that they forbid
     // would fail only when its key is new, and so tell which keys exist.

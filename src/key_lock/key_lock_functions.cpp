@@ -7,7 +7,13 @@ using namespace advisory_ingest;
 namespace {
 
 KeyNamespace namespace_argument(FunctionCallInfo fcinfo, int number) {
-    if (OidIsValid(PG_GET_COLLATION()) && !get_collation_isdeterministic(PG_GET_COLLATION()))
+    // The call's own collation is a blend of the keys' and the namespace's.
+    const Node *call = fcinfo->flinfo->fn_expr;
+    const Oid collation = number > 0 && call != nullptr && IsA(call, FuncExpr)
+                              ? exprCollation(static_cast<const Node *>(
+                                    linitial(reinterpret_cast<const FuncExpr *>(call)->args)))
+                              : InvalidOid;
+    if (OidIsValid(collation) && !get_collation_isdeterministic(collation))
         ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
                 errmsg("a value with a nondeterministic collation cannot be a key of a lock"),
                 errdetail("One value could have several spellings as text."),

@@ -254,6 +254,7 @@ void RowFinder::require_select(Returning returning) const {
     columns.push_back(returning == Returning::row ? AttrNumber{InvalidAttrNumber} : identity_.id);
     for (const Input &input : inputs_)
         columns.push_back(input.number);
+    require_schema_usage(table_->table());
     if (!may_select(table_->table(), columns))
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table_->table()));
 }

@@ -36,6 +36,22 @@ inline bool owns_relation(Oid relation, Oid role) {
 #endif
 }
 
+inline List *tables_deleted_from(const EState &statement) {
+#if PG_VERSION_NUM >= 160000
+    using Checked = RTEPermissionInfo;
+    const List *checked = statement.es_plannedstmt->permInfos;
+#else
+    using Checked = RangeTblEntry;
+    const List *checked = statement.es_plannedstmt->rtable;
+#endif
+    List *tables = NIL;
+    for (int i = 0; i < list_length(checked); i++)
+        if (const auto *table = static_cast<const Checked *>(list_nth(checked, i));
+            (table->requiredPerms & ACL_DELETE) != 0)
+            tables = lappend_oid(tables, table->relid);
+    return tables;
+}
+
 inline bool may_become(Oid role) {
 #if PG_VERSION_NUM >= 160000
     return member_can_set_role(GetUserId(), role);

@@ -5,6 +5,11 @@
 
 namespace advisory_ingest {
 
+// A name is checked when it is looked up, but a caller can pass an OID.
+inline void require_schema_usage(Oid table) {
+    LookupExplicitNamespace(get_namespace_name(get_rel_namespace(table)), false);
+}
+
 // As for a SELECT of those columns, where 0 is the whole row. Even one of none needs some right.
 inline bool may_select(Oid table, std::span<const AttrNumber> columns) {
     const Oid role = GetUserId();
