@@ -28,12 +28,38 @@ def test_it_removes_what_a_damaged_unique_index_has_let_in(db, conn, rows):
 )
 def test_the_names_in_its_own_statements_are_free(conn, name):
     conn.execute(
-        f"""CREATE TABLE {name} (id int PRIMARY KEY, {name} text, place int, leaf int, tid int, copies int);
+        f"""CREATE TABLE {name} (id int PRIMARY KEY, {name} text, place int, leaf int, tid int, copies int,
+                                 "key number" int);
             CREATE INDEX i ON {name} ({name}); INSERT INTO {name} VALUES (1, 'a'), (2, 'a');
             CREATE TABLE below ({name} int REFERENCES {name}); INSERT INTO below VALUES (2)"""
     )
     assert clean_up(conn, f", keep => '{name}.id', repoint => true") == (1, 0)
     assert conn.column("TABLE below") == [1]
+
+
+@pytest.mark.parametrize(
+    "kind, bound, below, setting",
+    [
+        ("timestamptz", "2027-01-01 12:00Z", "2027-01-01 11:00Z", "DateStyle = SQL; SET TimeZone = 'Asia/Shanghai'"),
+        ("float8", "1.96", "1.9", "extra_float_digits = -14"),
+    ],
+)
+def test_a_predicate_means_the_same_under_any_setting(conn, kind, bound, below, setting):
+    conn.execute(
+        f"""CREATE TABLE t (id serial, k int, v {kind}); CREATE INDEX i ON t (k) WHERE v < '{bound}';
+            INSERT INTO t (k, v) VALUES (1, '{below}'), (1, '{below}'), (2, '{bound}'), (2, '{bound}');
+            SELECT advisory_ingest.guard_unique('i')"""
+    )
+    definition = "SELECT pg_get_expr(indpred, indrelid) FROM pg_index WHERE indexrelid = 'i'::regclass"
+    before = conn.value(definition)
+    conn.execute(f"SET {setting}")
+    assert clean_up(conn) == (1, 0)
+    for statement in conn.column("SELECT advisory_ingest.promote('i')"):
+        conn.execute(statement)
+    new_row = f"""SELECT created FROM get_or_create(NULL::t, '{{"k": 3, "v": "{below}"}}')"""
+    assert conn.value(new_row)
+    conn.execute("RESET ALL")
+    assert conn.value(definition) == before
 
 
 def test_children_keep_their_periods(conn):

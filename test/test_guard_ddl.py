@@ -133,6 +133,15 @@ def test_a_new_collation_must_not_make_keys_equal(conn, icu):
         conn.execute("ALTER TABLE t ALTER k TYPE text COLLATE blind")
 
 
+def test_a_wider_varchar_that_loses_its_collation_is_checked(conn, icu):
+    conn.execute(
+        f"""CREATE TABLE t (k varchar(5) COLLATE "tr-x-icu"); INSERT INTO t VALUES ('I'), ('i');
+            {guard('(lower(k))')}"""
+    )
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute("ALTER TABLE t ALTER k TYPE varchar(9)")
+
+
 def test_a_new_expression_must_not_make_keys_equal(conn):
     if conn.info.server_version < 170000:
         pytest.skip("SET EXPRESSION came with PostgreSQL 17")

@@ -174,3 +174,36 @@ def test_an_owners_temporary_types_do_not_capture_the_clean_ups(db, conn):
             CREATE TRIGGER plant AFTER DELETE ON t EXECUTE FUNCTION plant()"""
     )
     assert roles_that_run_code(db, "CALL advisory_ingest.remove_duplicates('t_k')") == {"tenant"}
+
+
+def test_a_partitions_owner_runs_nothing_as_the_parents(db, conn):
+    conn.execute(
+        f"""{TENANT}; CREATE TABLE p (k text) PARTITION BY LIST (k); CREATE INDEX p_k ON p (k);
+            CREATE TABLE p0 PARTITION OF p DEFAULT; ALTER TABLE p0 OWNER TO tenant;
+            CREATE INDEX ON p0 ((k || note())); GRANT SELECT ON p TO tenant"""
+    )
+    find = "SELECT advisory_ingest.find_duplicates('p_k')"
+    assert roles_that_run_code(db, "SET ROLE tenant", find) == {"tenant"}
+
+
+@pytest.mark.parametrize("key", ["taken", "free"])
+def test_one_partition_does_not_tell_the_keys_of_another(conn, key):
+    conn.execute(
+        f"""CREATE TABLE t (k text, tenant int) PARTITION BY LIST (tenant);
+            CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t DEFAULT;
+            INSERT INTO t VALUES ('taken', 2); {INDEXES['skip']}"""
+    )
+    with pytest.raises(errors.CheckViolation):
+        conn.execute("INSERT INTO t1 VALUES (%s, 2)", [key])
+    with pytest.raises(errors.CheckViolation), conn.cursor().copy("COPY t1 FROM STDIN") as copy:
+        copy.write_row([key, 2])
+
+
+def test_a_schemas_owner_cannot_half_drop_a_guarded_index(conn):
+    conn.execute(
+        f"""CREATE ROLE landlord; ALTER SCHEMA public OWNER TO landlord;
+            CREATE TABLE t (k int); {INDEXES['error']}; SET ROLE landlord"""
+    )
+    with pytest.raises(errors.DependentObjectsStillExist):
+        conn.execute("DROP INDEX CONCURRENTLY t_k")
+    conn.execute("RESET ROLE; INSERT INTO t VALUES (1)")

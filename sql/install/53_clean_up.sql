@@ -163,8 +163,9 @@ BEGIN
         '   SELECT tableoid AS leaf, ctid AS tid, pg_catalog.row_number() OVER twins AS place,'
         '          pg_catalog.first_value(tableoid) OVER twins AS kept_leaf,'
         '          pg_catalog.first_value(ctid) OVER twins AS kept_tid'
-        '   FROM (SELECT "key number", tableoid, ctid, %1$I.* FROM %2$s, %3$s WHERE %4$s %5$s) AS %1$I'
-        '   WINDOW twins AS (PARTITION BY "key number" ORDER BY %6$s)) AS ranked'
+        '   FROM (SELECT "listed keys"."key number" AS "advisory_ingest key", tableoid, ctid, %1$I.*'
+        '         FROM %2$s, %3$s WHERE %4$s %5$s) AS %1$I'
+        '   WINDOW twins AS (PARTITION BY "advisory_ingest key" ORDER BY %6$s)) AS ranked'
         ' WHERE place > 1',
         relname, advisory_ingest.table_source(target), listed, has_key,
         CASE WHEN locking THEN format('FOR UPDATE OF %I', relname) END,

@@ -23,7 +23,8 @@ COMMENT ON FUNCTION advisory_ingest.promotion_obstacle IS
 -- "ON table USING ..." for a unique index like this one: as the server would print it, and to run.
 CREATE FUNCTION advisory_ingest.unique_index_sql(
     index regclass, nulls_distinct boolean, OUT printed text, OUT runnable text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
     SELECT body || predicate, body || coalesce(' TABLESPACE ' || quote_ident(s.spcname), '') || predicate
     FROM pg_index i
     JOIN pg_class c ON c.oid = i.indexrelid
@@ -43,7 +44,8 @@ COMMENT ON FUNCTION advisory_ingest.unique_index_sql IS
 -- Each partition's index, or the table's own, gets a unique replacement beside it.
 CREATE FUNCTION advisory_ingest.replacements(index regclass)
 RETURNS TABLE (original name, replacement text, is_valid boolean, build text)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
 DECLARE
     guard advisory_ingest.guard_definitions;
     obstacle text := advisory_ingest.promotion_obstacle(index);

@@ -43,7 +43,8 @@ RETURNS TABLE (index regclass, relation regclass, method name, is_partitioned bo
                stored_columns text[], searched_columns text[], included_columns text[],
                must_stay boolean, serves_foreign_key boolean,
                scans numeric, writes numeric, size text, drop_statement text)
-LANGUAGE sql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql ROWS 10 SET search_path = pg_catalog, pg_temp
+SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
     WITH whole AS (
         -- An index's partition cannot be dropped alone.
         SELECT DISTINCT coalesce(pg_partition_root(i.indexrelid), i.indexrelid) AS index
@@ -90,7 +91,8 @@ COMMENT ON FUNCTION advisory_ingest.index_facts IS
 
 CREATE FUNCTION advisory_ingest.index_without(index regclass, included text[], unwanted text[])
 RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
     SELECT replace(
         -- The server chooses the name. A partitioned index cannot be built concurrently.
         replace(pg_get_indexdef(index),

@@ -28,14 +28,22 @@ void set_locally(const char *name, const char *value) {
     set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 }
 
+// A caller with fewer rights stays itself: it may own a partition, whose code the planner can run.
+Oid role_for(Oid table) {
+    const Oid owner = owner_of(table);
+    return has_privs_of_role(GetUserId(), owner) && compat::may_become(owner) ? owner : GetUserId();
+}
+
 // The owner sees all rows if the caller would, even where policies are forced on it.
 template <typename Body>
 void as_owner_of(Oid table, bool sees_all_rows, Body body) {
-    as_role(owner_of(table), [&] {
-        Oid owner = InvalidOid;
+    const bool lifts_policies =
+        sees_all_rows && class_field(table, &FormData_pg_class::relforcerowsecurity) == true;
+    as_role(role_for(table), [&] {
+        Oid role = InvalidOid;
         int flags = 0;
-        GetUserIdAndSecContext(&owner, &flags);
-        SetUserIdAndSecContext(owner, flags | (sees_all_rows ? SECURITY_NOFORCE_RLS : 0));
+        GetUserIdAndSecContext(&role, &flags);
+        SetUserIdAndSecContext(role, flags | (lifts_policies ? SECURITY_NOFORCE_RLS : 0));
         body();
     });
 }
@@ -131,7 +139,7 @@ KeySql::KeySql(Oid index_id) : table(IndexGetRelation(index_id, true)) {
     const KeyExpressions key = KeyExpressions::as_defined(index, relation);
     columns_read = key.columns_read();
 
-    with_fixed_search_path([&] {
+    with_exact_output([&] {
         List *names = deparse_context_for(RelationGetRelationName(relation), table);
         const auto sql = [&](void *tree) {
             return deparse_expression(static_cast<Node *>(tree), names, false, false);
@@ -198,9 +206,7 @@ uint64 run_as_owner(Oid table, const char *statement) {
             rows = SPI_processed;
         });
     };
-    const Oid owner = owner_of(table);
-    if (owner == GetUserId() || !has_privs_of_role(GetUserId(), owner) ||
-        !compat::may_become(owner)) {
+    if (role_for(table) == GetUserId()) {
         run();
         return rows;
     }

@@ -1,7 +1,8 @@
 // Finding the keys of an index that several rows hold, with a query that reads the table.
 //
 // An index that a change of collation has damaged would hide the very rows that are sought, so the
-// query may use none. It runs as the table's owner, whose code the index's expressions are.
+// query may use none. The index's expressions are the code of the table's owner, so a caller who
+// could act as that role runs it as the owner.
 #pragma once
 
 #include "server/memory.h"

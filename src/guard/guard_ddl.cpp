@@ -12,14 +12,18 @@ namespace advisory_ingest::guard {
 
 namespace {
 
-Oid find_own_relation(const RangeVar *name) {
+// The owner of a schema may drop whatever is in it.
+Oid find_own_relation(const RangeVar *name, bool to_drop = false) {
     const Oid relation = name != nullptr ? RangeVarGetRelid(name, NoLock, true) : InvalidOid;
-    return OidIsValid(relation) && compat::owns_relation(relation, GetUserId()) ? relation
-                                                                                : InvalidOid;
+    const bool is_own =
+        OidIsValid(relation) &&
+        (compat::owns_relation(relation, GetUserId()) ||
+         (to_drop && compat::owns_schema(get_rel_namespace(relation), GetUserId())));
+    return is_own ? relation : InvalidOid;
 }
 
-std::optional<GuardDefinition> find_own_guard(const RangeVar *name) {
-    const Oid index = find_own_relation(name);
+std::optional<GuardDefinition> find_own_guard(const RangeVar *name, bool to_drop = false) {
+    const Oid index = find_own_relation(name, to_drop);
     const Oid table = OidIsValid(index) ? IndexGetRelation(index, true) : InvalidOid;
     if (!OidIsValid(table))
         return std::nullopt;
@@ -51,7 +55,7 @@ void refuse_drop(const DropStmt &command) {
     if (command.removeType == OBJECT_INDEX)
         for (const ListCell &cell : cells(command.objects))
             if (const auto guard =
-                    find_own_guard(makeRangeVarFromNameList(lfirst_node(List, &cell))))
+                    find_own_guard(makeRangeVarFromNameList(lfirst_node(List, &cell)), true))
                 ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
                         errmsg("cannot drop index \"%s\" because it has a guard", guard->index),
                         errhint("Call advisory_ingest.drop_guard() first."));
@@ -169,8 +173,9 @@ bool keeps_values(Oid table, AttrNumber column, const AlterTableCmd &action) {
     get_atttypetypmodcoll(table, column, &old_type, &old_limit, &collation);
     typenameTypeIdAndMod(nullptr, change->typeName, &new_type, &new_limit);
     const auto is_text = [](Oid type) { return type == TEXTOID || type == VARCHAROID; };
-    return change->raw_default == nullptr && change->collClause == nullptr && is_text(old_type) &&
-           is_text(new_type) && (new_limit < 0 || (old_limit >= 0 && new_limit >= old_limit));
+    return change->raw_default == nullptr && change->collClause == nullptr &&
+           collation == get_typcollation(new_type) && is_text(old_type) && is_text(new_type) &&
+           (new_limit < 0 || (old_limit >= 0 && new_limit >= old_limit));
 }
 
 bool may_change_keys(const AlterTableStmt &command, Oid table, Oid index) {

@@ -104,6 +104,7 @@ struct Binding {
     bool insert_is_final = false;
     bool update_is_final = false;
     mutable bool last_key_was_taken = false;
+    mutable const KeyMaker *bounds = nullptr; // the partition's, as its predicate
 
     const KeyedTable &table() const { return site->table; }
     bool foresees_key(const TriggerData &event) const {
@@ -245,6 +246,18 @@ bool may_give_way_to(const Holders &holders) {
     return holders.is_any_attached && !holders.were_more;
 }
 
+// A row that does not belong in its partition is left for the server to refuse. Otherwise a role
+// that may write one partition could test the keys of the others.
+bool belongs_in(Relation partition, TupleTableSlot *row, const Binding &binding,
+                const FmgrInfo &call) {
+    if (binding.bounds == nullptr)
+        binding.bounds = in_context(call.fn_mcxt, [&] {
+            List *condition = RelationGetPartitionQual(partition);
+            return create<KeyMaker>(KeyExpressions{NIL, condition}.planned(), false);
+        });
+    return binding.bounds->passes_predicate(row);
+}
+
 } // namespace
 
 bool claim_key(const TriggerData &event, FmgrInfo &call) {
@@ -295,7 +308,8 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
                                        .locked_index = binding->index,
                                        .reads_all_versions = may_skip});
         binding->last_key_was_taken = holders.count > 0;
-        if (may_skip && may_give_way_to(holders)) {
+        if (may_skip && may_give_way_to(holders) &&
+            belongs_in(event.tg_relation, new_row, *binding, call)) {
             binding->statement->check_policies(new_row);
             require_visible_writer(table.subject(), holders.writer);
             return false;

@@ -22,8 +22,7 @@ const char *on_conflict_clause(Relation index) {
     if (!index->rd_index->indisunique)
         return "";
     const char *clause = nullptr;
-    // Makes the server qualify every name that it writes.
-    with_fixed_search_path([&] {
+    with_exact_output([&] {
         clause =
             psprintf(" ON CONFLICT (%s)", pg_get_indexdef_columns(RelationGetRelid(index), false));
         if (Node *predicate = stored_tree(index->rd_indextuple, Anum_pg_index_indpred))

@@ -64,7 +64,10 @@ bool BTreePeek::may_hold(Relation index, IndexKey key, uint64 hash) {
     Buffer leaf = is_same_index && (is_same_key || keys_are_close_)
                       ? lock_if_right_leaf(index, search, last_leaf_)
                       : InvalidBuffer;
-    if (!BufferIsValid(leaf) && BufferIsValid(leaf = compat::find_btree_leaf(index, search))) {
+    const bool descends = !BufferIsValid(leaf);
+    if (descends)
+        leaf = compat::find_btree_leaf(index, search);
+    if (descends && BufferIsValid(leaf)) {
         prefetch_entries(BufferGetPage(leaf));
         const BlockNumber block = BufferGetBlockNumber(leaf);
         keys_are_close_ = std::exchange(last_leaf_, block) == block;

@@ -36,6 +36,14 @@ inline bool owns_relation(Oid relation, Oid role) {
 #endif
 }
 
+inline bool owns_schema(Oid schema, Oid role) {
+#if PG_VERSION_NUM >= 160000
+    return object_ownercheck(NamespaceRelationId, schema, role);
+#else
+    return pg_namespace_ownercheck(schema, role);
+#endif
+}
+
 inline List *tables_deleted_from(const EState &statement) {
 #if PG_VERSION_NUM >= 160000
     using Checked = RTEPermissionInfo;

@@ -27,6 +27,20 @@ void with_fixed_search_path(Body body) {
     AtEOXact_GUC(false, settings_level);
 }
 
+// For printing an expression that is to be read again: names get their schemas, and constants a
+// form that no setting can misread.
+template <typename Body>
+void with_exact_output(Body body) {
+    with_fixed_search_path([&] {
+        for (const auto &[name, value] :
+             {std::pair("DateStyle", "ISO"), std::pair("IntervalStyle", "postgres"),
+              std::pair("extra_float_digits", "3")})
+            set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+                              false);
+        body();
+    });
+}
+
 // Runs body with the rights of role, which lends them without trusting the caller's session.
 template <typename Body>
 void as_role(Oid role, Body body) {
