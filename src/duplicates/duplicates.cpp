@@ -31,6 +31,9 @@ void set_locally(const char *name, const char *value) {
 // A caller with fewer rights stays itself: it may own a partition, whose code the planner can run.
 Oid role_for(Oid table) {
     const Oid owner = owner_of(table);
+    if (!OidIsValid(owner))
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                errmsg("relation with OID %u does not exist", table));
     return has_privs_of_role(GetUserId(), owner) && compat::may_become(owner) ? owner : GetUserId();
 }
 
