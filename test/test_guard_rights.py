@@ -170,6 +170,8 @@ def test_an_owners_temporary_types_do_not_capture_the_clean_ups(db, conn):
             BEGIN
                 CREATE DOMAIN pg_temp.text AS pg_catalog.text CHECK (public.note() = '');
                 RETURN NULL;
+            EXCEPTION WHEN insufficient_privilege THEN
+                RETURN NULL; -- later minor versions of the server refuse the type themselves
             END $$;
             CREATE TRIGGER plant AFTER DELETE ON t EXECUTE FUNCTION plant()"""
     )
