@@ -191,6 +191,16 @@ def test_concurrent_calls_are_exact_and_never_falsely_refused(db, conn, initial)
         assert any(history.least_total(p, initial, refusal) < n for p, n in lines.items()), refusal
 
 
+def was_taken(conn, request, answer):
+    """A release can come first, so only the log tells. A claim that was undone has a tombstone."""
+    return answer != "released" or conn.value(
+        """SELECT count(*) FILTER (WHERE mark > 0) > count(*) FILTER (WHERE forgotten)
+           FROM advisory_ingest.counter_c_log, unnest(marks, key_2, key_3) k (mark, request, kind)
+           WHERE request = %s AND kind = 't'""",
+        [str(request)],
+    )
+
+
 def test_totals_are_exact_after_a_crash(new_cluster):
     cluster = new_cluster()
     db = cluster.create_database()
@@ -209,7 +219,7 @@ def test_totals_are_exact_after_a_crash(new_cluster):
         answer, lines = history.call(conn, kind, request, product, rng).kind, lines_of(request)
         if kind == "restock":
             happened |= {("restock", request, p): n for p, n in lines.items()}
-        elif kind == "take" and answer != "refused":
+        elif kind == "take" and answer != "refused" and was_taken(conn, request, answer):
             happened |= {("taken", request, p): -n for p, n in lines.items()}
         elif kind == "release" and ("taken", request, product) in happened:
             happened["release", request, product] = lines[product]

@@ -18,6 +18,8 @@ def create(conn, options=""):
     conn.execute(f"SELECT advisory_ingest.create_counter('c', bounded => true {options})")
 
 
+# It may have to compile the extension for the system's server.
+@pytest.mark.timeout(600)
 def test_pg_repack_during_a_sale_keeps_every_take(new_cluster):
     system = Build("/usr/bin/pg_config")
     skip_unless(Path(system.config("bindir"), "pg_repack").exists(), "pg_repack")
