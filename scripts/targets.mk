@@ -42,7 +42,7 @@ test-asan:
 
 soak:
 	@$(ROOT)/scripts/install-packages $(TEST_PACKAGES)
-	@SOAK_KILLS=$(KILLS) SOAK_SEED=$(SEED) $(ROOT)/scripts/pytest --quiet --capture=no $(ROOT)/test/test_soak.py
+	@SOAK_KILLS=$(KILLS) SOAK_SEED=$(SEED) $(ROOT)/scripts/pytest --quiet --capture=no $(ROOT)/test/ledger/test_soak.py
 
 bench:
 	@$(ROOT)/scripts/install-packages bench
@@ -61,7 +61,7 @@ deb:
 
 test-packages:
 	@$(ROOT)/scripts/install-packages test deb
-	@$(ROOT)/scripts/pytest -m packaging $(ROOT)/test/test_packaging.py
+	@$(ROOT)/scripts/pytest -m packaging $(ROOT)/test/release/test_packaging.py
 
 # scripts/lint makes the rest in a build directory, where PGXS supplies the flags.
 .PHONY: tidy no-cxx-runtime

@@ -1,5 +1,5 @@
 
--- The same list as LockKind in src/engine/locks.h.
+-- The same list as LockKind in src/locking/locks.h.
 CREATE VIEW advisory_ingest.lock_kinds (kind, objsubid) AS
 VALUES ('ledger_bucket', 24001::smallint),
        ('ledger_rebuild', 24002::smallint),

@@ -1,6 +1,6 @@
 #include "catalog/guard_definition.h"
 
-#include "engine/keys.h"
+#include "keys/keys.h"
 #include "server/catalog.h"
 
 namespace advisory_ingest {

@@ -1,6 +1,6 @@
 #include "catalog/indexes.h"
 
-#include "engine/index_key.h"
+#include "keys/index_key.h"
 #include "server/catalog.h"
 
 namespace advisory_ingest {

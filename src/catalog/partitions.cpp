@@ -1,7 +1,7 @@
 #include "catalog/partitions.h"
 
 #include "catalog/indexes.h"
-#include "engine/keys.h"
+#include "keys/keys.h"
 #include "server/catalog.h"
 
 namespace advisory_ingest {

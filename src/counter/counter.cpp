@@ -1,6 +1,6 @@
 #include "counter/counter.h"
 
-#include "engine/collation.h"
+#include "keys/collation.h"
 #include "ledger/key_log.h"
 #include "ledger/registry.h"
 #include "server/catalog.h"

@@ -4,7 +4,7 @@
 // table of shards. Requests are claimed in the ledger first, and only then are rows touched.
 #pragma once
 
-#include "engine/key_reader.h"
+#include "keys/key_reader.h"
 #include "ledger/ledger.h"
 #include "server/statement.h"
 

@@ -1,7 +1,7 @@
 #include "duplicates/duplicates.h"
 
 #include "catalog/guard_definition.h"
-#include "engine/index_key.h"
+#include "keys/index_key.h"
 #include "server/catalog.h"
 #include "server/insertion.h"
 #include "server/list.h"

@@ -2,7 +2,7 @@
 #include "catalog/guard_definition.h"
 #include "catalog/indexes.h"
 #include "duplicates/duplicates.h"
-#include "engine/arguments.h"
+#include "keys/arguments.h"
 #include "server/result.h"
 #include "server/statement.h"
 

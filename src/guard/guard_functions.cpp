@@ -1,8 +1,8 @@
 // The SQL-callable functions of guards.
-#include "engine/arguments.h"
 #include "guard/guard_ddl.h"
 #include "guard/guard_setup.h"
 #include "guard/row_triggers.h"
+#include "keys/arguments.h"
 
 using namespace advisory_ingest;
 using namespace advisory_ingest::guard;

@@ -7,7 +7,7 @@
 // advisory lock that only those who add partitions shut out.
 #pragma once
 
-#include "engine/locks.h"
+#include "locking/locks.h"
 
 namespace advisory_ingest::guard {
 

@@ -1,4 +1,4 @@
-// How a guard binds each row: the claim protocol of engine/claim.h, spread over three calls.
+// How a guard binds each row: the claim protocol of locking/claim.h, spread over three calls.
 //
 // 1. Before the row, claim_key() locks its key, probes, and waits for any writer in doubt. It keeps
 //    the lock if the key is absent. If not, a 'skip' guard drops an inserted row here. No error is

@@ -2,7 +2,7 @@
 // byte, which the index stores and compares but never follows.
 #pragma once
 
-#include "engine/hash_sort.h"
+#include "keys/hash_sort.h"
 
 namespace advisory_ingest {
 

@@ -12,7 +12,7 @@
 // no directory to lock or to double.
 #pragma once
 
-#include "engine/bloom_filter.h"
+#include "hash_index/bloom_filter.h"
 #include "hash_index/entry.h"
 
 namespace advisory_ingest {

@@ -1,9 +1,9 @@
 #include "key_lock/key_locks.h"
 
-#include "engine/budget.h"
-#include "engine/keys.h"
-#include "engine/label.h"
+#include "key_lock/budget.h"
 #include "key_lock/key_set.h"
+#include "keys/keys.h"
+#include "locking/label.h"
 
 namespace advisory_ingest {
 

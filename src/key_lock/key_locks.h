@@ -3,7 +3,8 @@
 // A namespace has one lock of its own, and each key in it another. A caller either
 //
 //   - shares the namespace's lock and then takes its keys' locks in one order, or,
-//   - where the lock table has no room for those (see engine/budget.h), takes the namespace's lock
+//   - where the lock table has no room for those (see key_lock/budget.h), takes the namespace's
+//   lock
 //     exclusively, which covers every key in it.
 //
 // A first call that goes the second way holds nothing while it waits, and all others take their
@@ -15,8 +16,8 @@
 // holders of one key.
 #pragma once
 
-#include "engine/arguments.h"
-#include "engine/locks.h"
+#include "keys/arguments.h"
+#include "locking/locks.h"
 
 namespace advisory_ingest {
 

@@ -1,7 +1,7 @@
 #include "key_lock/key_set.h"
 
-#include "engine/hash_sort.h"
-#include "engine/key_reader.h"
+#include "keys/hash_sort.h"
+#include "keys/key_reader.h"
 
 namespace advisory_ingest {
 

@@ -1,8 +1,8 @@
 // A call's keys as locks, in the order in which everybody takes them.
 #pragma once
 
-#include "engine/arguments.h"
-#include "engine/locks.h"
+#include "keys/arguments.h"
+#include "locking/locks.h"
 
 namespace advisory_ingest {
 

@@ -1,8 +1,8 @@
 #include "keyed_rows/get_or_create.h"
 
 #include "catalog/indexes.h"
-#include "engine/json_rows.h"
 #include "keyed_rows/row_finder.h"
+#include "keys/json_rows.h"
 
 namespace advisory_ingest::keyed_rows {
 

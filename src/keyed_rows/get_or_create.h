@@ -10,7 +10,7 @@
 // row that is not stored returns nothing and so ends the statement; the next one starts with it.
 #pragma once
 
-#include "engine/arguments.h"
+#include "keys/arguments.h"
 #include "server/result.h"
 
 namespace advisory_ingest::keyed_rows {

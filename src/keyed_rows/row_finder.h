@@ -1,9 +1,9 @@
 // What get-or-create knows about a table: the index that defines its keys, and its id.
 #pragma once
 
-#include "engine/key_reader.h"
 #include "keyed_rows/index_choice.h"
 #include "keyed_rows/row_writer.h"
+#include "keys/key_reader.h"
 #include "probe/keyed_table.h"
 
 namespace advisory_ingest::keyed_rows {

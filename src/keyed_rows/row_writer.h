@@ -1,7 +1,7 @@
 // Inserting the rows that get-or-create does not find, with the caller's rights.
 #pragma once
 
-#include "engine/index_key.h"
+#include "keys/index_key.h"
 #include "server/insertion.h"
 
 namespace advisory_ingest::keyed_rows {

@@ -7,9 +7,9 @@
 // Keys that have only the first columns leave the other arrays empty.
 #pragma once
 
-#include "engine/conversion.h"
-#include "engine/keys.h"
 #include "hash_index/entry.h"
+#include "keys/conversion.h"
+#include "keys/keys.h"
 
 namespace advisory_ingest {
 

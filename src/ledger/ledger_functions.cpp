@@ -1,5 +1,5 @@
 // The SQL functions that serve every ledger, a stream's or a counter's.
-#include "engine/arguments.h"
+#include "keys/arguments.h"
 #include "ledger/prune.h"
 #include "ledger/rebuild.h"
 #include "server/statement.h"

@@ -6,10 +6,10 @@
 //   <kind>_<name>_pages_idx   the hash index
 #pragma once
 
-#include "engine/claim.h"
-#include "engine/conversion.h"
-#include "engine/keys.h"
 #include "hash_index/page_format.h"
+#include "keys/conversion.h"
+#include "keys/keys.h"
+#include "locking/claim.h"
 #include "server/cache.h"
 
 namespace advisory_ingest {

@@ -1,6 +1,6 @@
 #include "monitor/lock_table.h"
 
-#include "engine/label.h"
+#include "locking/label.h"
 #include "server/list.h"
 
 namespace advisory_ingest {

@@ -4,7 +4,7 @@
 // busy row has changed hands several times.
 #pragma once
 
-#include "engine/locks.h"
+#include "locking/locks.h"
 #include "server/memory.h"
 
 namespace advisory_ingest {

@@ -1,6 +1,6 @@
 // The SQL functions behind the views and reports on locks, waits and tables.
-#include "engine/arguments.h"
-#include "engine/budget.h"
+#include "key_lock/budget.h"
+#include "keys/arguments.h"
 #include "monitor/cold_updates.h"
 #include "monitor/lock_table.h"
 #include "monitor/statement_snapshot.h"

@@ -1,6 +1,6 @@
 #include "monitor/wait_profile.h"
 
-#include "engine/keys.h"
+#include "keys/keys.h"
 #include "monitor/query_shape.h"
 
 namespace advisory_ingest {

@@ -1,7 +1,7 @@
 // Reading all keys of a B-tree, in steps that any connection can take up.
 #pragma once
 
-#include "engine/index_key.h"
+#include "keys/index_key.h"
 
 namespace advisory_ingest {
 

@@ -23,8 +23,8 @@
 #pragma once
 
 #include "catalog/partitions.h"
-#include "engine/index_key.h"
 #include "hash_index/hash_index.h"
+#include "keys/index_key.h"
 #include "partition_map/map_records.h"
 #include "server/cache.h"
 

@@ -1,5 +1,5 @@
 // Filling the partition map from the partitions' B-trees.
-#include "engine/locks.h"
+#include "locking/locks.h"
 #include "partition_map/btree_walk.h"
 #include "partition_map/partition_map.h"
 #include "server/catalog.h"

@@ -1,7 +1,7 @@
 // A quick test for the usual case: a B-tree has no entry for a key.
 #pragma once
 
-#include "engine/index_key.h"
+#include "keys/index_key.h"
 
 namespace advisory_ingest {
 

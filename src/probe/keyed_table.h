@@ -5,7 +5,7 @@
 // holds an index's lock while it waits for the table's.
 #pragma once
 
-#include "engine/claim.h"
+#include "locking/claim.h"
 #include "partition_map/partition_map.h"
 #include "probe/btree_peek.h"
 #include "server/cache.h"

@@ -4,8 +4,8 @@
 // the row for that, the event would be lost with its key spent. So that claim is refused.
 #pragma once
 
-#include "engine/claim.h"
-#include "engine/keys.h"
+#include "keys/keys.h"
+#include "locking/claim.h"
 
 namespace advisory_ingest {
 

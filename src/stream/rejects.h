@@ -1,7 +1,7 @@
 // The inputs of one call that a stream with on_error = 'reject' sets aside.
 #pragma once
 
-#include "engine/arguments.h"
+#include "keys/arguments.h"
 #include "server/cache.h"
 #include "server/statement.h"
 

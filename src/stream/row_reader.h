@@ -1,7 +1,7 @@
 // Reading JSON objects into the columns of a stream's target.
 #pragma once
 
-#include "engine/key_reader.h"
+#include "keys/key_reader.h"
 #include "stream/target_table.h"
 
 namespace advisory_ingest {

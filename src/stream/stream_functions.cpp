@@ -1,5 +1,5 @@
 // The SQL functions of streams.
-#include "engine/json_rows.h"
+#include "keys/json_rows.h"
 #include "stream/ingest.h"
 #include "stream/learn.h"
 

@@ -1,8 +1,8 @@
 // The table into which a stream's rows go.
 #pragma once
 
-#include "engine/conversion.h"
-#include "engine/keys.h"
+#include "keys/conversion.h"
+#include "keys/keys.h"
 #include "server/insertion.h"
 
 namespace advisory_ingest {

@@ -1,4 +1,4 @@
--- remove_duplicates inside a transaction. test_guard_clean_up.py has it commit.
+-- remove_duplicates inside a transaction. duplicates/test_remove.py has it commit.
 BEGIN;
 SELECT no_plan();
 SET client_min_messages = error;

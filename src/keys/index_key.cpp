@@ -1,4 +1,4 @@
-#include "engine/index_key.h"
+#include "keys/index_key.h"
 
 #include "server/cache.h"
 

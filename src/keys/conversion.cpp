@@ -1,4 +1,4 @@
-#include "engine/conversion.h"
+#include "keys/conversion.h"
 
 namespace advisory_ingest {
 

@@ -1,6 +1,6 @@
-#include "engine/keys.h"
+#include "keys/keys.h"
 
-#include "engine/collation.h"
+#include "keys/collation.h"
 
 namespace advisory_ingest {
 

@@ -1,9 +1,9 @@
 // Reading keys from a call's arguments.
 #pragma once
 
-#include "engine/arguments.h"
-#include "engine/conversion.h"
-#include "engine/keys.h"
+#include "keys/arguments.h"
+#include "keys/conversion.h"
+#include "keys/keys.h"
 
 namespace advisory_ingest {
 

@@ -1,4 +1,4 @@
-#include "engine/locks.h"
+#include "locking/locks.h"
 
 #include "server/memory.h"
 

@@ -1,7 +1,7 @@
 """Changes to code and catalogs that could leave a key out of the partition map."""
 
 from pgcluster import in_thread, wait_until_blocked
-from test_guard_map import FILL, GUARD, create, insert, probes_for
+from mapped_tables import FILL, GUARD, create, insert, probes_for
 
 
 def test_an_update_of_an_extension_leaves_the_keys_known(db, conn):

@@ -1,7 +1,7 @@
 // The keys of a B-tree index: computing them from rows, comparing and hashing them.
 #pragma once
 
-#include "engine/keys.h"
+#include "keys/keys.h"
 
 namespace advisory_ingest {
 

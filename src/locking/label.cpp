@@ -1,4 +1,4 @@
-#include "engine/label.h"
+#include "locking/label.h"
 
 namespace advisory_ingest {
 

@@ -1,4 +1,4 @@
-#include "engine/arguments.h"
+#include "keys/arguments.h"
 
 namespace advisory_ingest {
 

@@ -8,7 +8,7 @@
 // is visible to every role.
 #pragma once
 
-#include "engine/locks.h"
+#include "locking/locks.h"
 
 namespace advisory_ingest {
 

@@ -1,8 +1,8 @@
 // A batch of JSON objects, in each of the forms in which drivers send one.
 #pragma once
 
-#include "engine/arguments.h"
-#include "engine/conversion.h"
+#include "keys/arguments.h"
+#include "keys/conversion.h"
 
 namespace advisory_ingest {
 

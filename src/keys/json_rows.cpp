@@ -1,6 +1,6 @@
-#include "engine/json_rows.h"
+#include "keys/json_rows.h"
 
-#include "engine/keys.h"
+#include "keys/keys.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {

@@ -23,7 +23,7 @@ def held(connection, kind):
 
 
 def test_the_kinds_of_lock_are_the_same_in_sql_and_in_the_library(conn):
-    header = (CHECKOUT / "src/engine/locks.h").read_text()
+    header = (CHECKOUT / "src/locking/locks.h").read_text()
     enumeration = re.search(r"enum class LockKind.*?};", header, re.DOTALL).group()
     in_library = {name: int(n) for name, n in re.findall(r"(\w+) = (\d+),", enumeration)}
     assert dict(conn.rows("TABLE advisory_ingest.lock_kinds")) == in_library

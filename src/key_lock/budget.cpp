@@ -1,4 +1,4 @@
-#include "engine/budget.h"
+#include "key_lock/budget.h"
 
 namespace advisory_ingest::budget {
 

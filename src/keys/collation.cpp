@@ -1,4 +1,4 @@
-#include "engine/collation.h"
+#include "keys/collation.h"
 
 #include "server/catalog.h"
 

@@ -20,7 +20,7 @@
 // admits duplicates above READ COMMITTED.
 #pragma once
 
-#include "engine/locks.h"
+#include "locking/locks.h"
 #include "server/scopes.h"
 
 namespace advisory_ingest {

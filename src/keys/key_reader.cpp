@@ -1,4 +1,4 @@
-#include "engine/key_reader.h"
+#include "keys/key_reader.h"
 
 namespace advisory_ingest {
 

@@ -1,4 +1,4 @@
-#include "engine/claim.h"
+#include "locking/claim.h"
 
 namespace advisory_ingest {
 

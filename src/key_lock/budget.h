@@ -9,7 +9,7 @@
 // Nobody ever waits for a permit, so permits take no part in deadlocks.
 #pragma once
 
-#include "engine/locks.h"
+#include "locking/locks.h"
 #include "server/memory.h"
 
 namespace advisory_ingest::budget {
