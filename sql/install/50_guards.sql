@@ -71,34 +71,6 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_ddl';
 COMMENT ON FUNCTION advisory_ingest.guard_ddl IS
     'internal: follows, checks or refuses the DDL that touches a guard';
 
--- A definer's function, because whoever drops something need have no rights in this schema.
-CREATE FUNCTION advisory_ingest.guard_drops() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    lost name;
-BEGIN
-    IF NOT EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE object_type = 'index') THEN
-        RETURN;
-    END IF;
-    SELECT g.index_name INTO lost
-    FROM advisory_ingest.guard_definitions g
-    JOIN pg_class t ON t.oid = g.target
-    JOIN pg_namespace n ON n.oid = t.relnamespace
-    JOIN pg_event_trigger_dropped_objects() o
-        ON o.object_type = 'index' AND o.object_name = g.index_name
-       AND (o.schema_name = n.nspname OR o.is_temporary AND n.oid = pg_my_temp_schema())
-    WHERE g.index IS NULL;
-    IF FOUND THEN
-        RAISE dependent_objects_still_exist USING
-            MESSAGE = format('cannot drop index "%s" because it has a guard', lost),
-            HINT = 'Call advisory_ingest.drop_guard() first.';
-    END IF;
-END
-$$;
-COMMENT ON FUNCTION advisory_ingest.guard_drops IS
-    'internal: refuses a command that takes a guarded index with it, such as DROP COLUMN';
-REVOKE ALL ON FUNCTION advisory_ingest.guard_drops FROM PUBLIC;
-
 CREATE EVENT TRIGGER advisory_ingest_guard_start ON ddl_command_start
     WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE', 'DROP INDEX',
                  'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
@@ -107,7 +79,7 @@ CREATE EVENT TRIGGER advisory_ingest_guard_end ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE')
     EXECUTE FUNCTION advisory_ingest.guard_ddl();
 CREATE EVENT TRIGGER advisory_ingest_guard_drop ON sql_drop
-    EXECUTE FUNCTION advisory_ingest.guard_drops();
+    EXECUTE FUNCTION advisory_ingest.guard_ddl();
 ALTER EVENT TRIGGER advisory_ingest_guard_start ENABLE ALWAYS;
 ALTER EVENT TRIGGER advisory_ingest_guard_end ENABLE ALWAYS;
 ALTER EVENT TRIGGER advisory_ingest_guard_drop ENABLE ALWAYS;

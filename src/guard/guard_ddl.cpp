@@ -50,15 +50,19 @@ void follow_rename(const RenameStmt &command) {
             rename_index_of(*guard, command.newname);
 }
 
+void raise_index_is_guarded(const GuardDefinition &guard) {
+    ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+            errmsg("cannot drop index \"%s\" because it has a guard", guard.index),
+            errhint("Call advisory_ingest.drop_guard() first."));
+}
+
 // DROP INDEX CONCURRENTLY has committed its damage by the time that sql_drop fires.
 void refuse_drop(const DropStmt &command) {
     if (command.removeType == OBJECT_INDEX)
         for (const ListCell &cell : cells(command.objects))
             if (const auto guard =
                     find_own_guard(makeRangeVarFromNameList(lfirst_node(List, &cell)), true))
-                ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-                        errmsg("cannot drop index \"%s\" because it has a guard", guard->index),
-                        errhint("Call advisory_ingest.drop_guard() first."));
+                raise_index_is_guarded(*guard);
 }
 
 // The command's own lock on the parent, which waits for a guard that is being set.
@@ -338,6 +342,19 @@ void before_command(Node *command) {
 void after_command(Node *command) {
     if (IsA(command, AlterTableStmt))
         after_alter(*castNode(AlterTableStmt, command));
+}
+
+// Only its deleted row in pg_index still tells the table of a dropped index.
+void after_drops(std::span<const DroppedRelation> relations) {
+    for (const DroppedRelation &dropped : relations)
+        CatalogRows{IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, dropped.oid,
+                    SnapshotAny}
+            .for_each([&](HeapTuple row, TupleDesc) {
+                const Oid table = reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indrelid;
+                if (const auto guard = guard_on(table, dropped.name);
+                    guard && !OidIsValid(find_index(table, dropped.name)))
+                    raise_index_is_guarded(*guard);
+            });
 }
 
 } // namespace advisory_ingest::guard

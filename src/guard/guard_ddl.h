@@ -10,4 +10,11 @@ namespace advisory_ingest::guard {
 void before_command(Node *command);
 void after_command(Node *command);
 
+struct DroppedRelation {
+    Oid oid;
+    const char *name;
+};
+// Refuses a command that has taken a guarded index with it, such as DROP COLUMN.
+void after_drops(std::span<const DroppedRelation> relations);
+
 } // namespace advisory_ingest::guard

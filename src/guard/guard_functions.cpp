@@ -3,6 +3,7 @@
 #include "guard/guard_setup.h"
 #include "guard/row_triggers.h"
 #include "keys/arguments.h"
+#include "server/statement.h"
 
 using namespace advisory_ingest;
 using namespace advisory_ingest::guard;
@@ -23,6 +24,23 @@ const TriggerData &row_event(FunctionCallInfo fcinfo, TriggerEvent timing) {
 
 Oid relation_argument(FunctionCallInfo fcinfo, int number, const char *name) {
     return DatumGetObjectId(required_argument(fcinfo, number, name));
+}
+
+Vector<DroppedRelation> dropped_relations() {
+    Vector<DroppedRelation> relations;
+    with_spi([&] {
+        const uint64 rows =
+            Statement::make("SELECT objid, object_name"
+                            " FROM pg_catalog.pg_event_trigger_dropped_objects()"
+                            " WHERE object_type OPERATOR(pg_catalog.=) 'index'",
+                            {})
+                ->run({});
+        for (uint64 row = 0; row < rows; row++)
+            if (const std::optional<Datum> name = result_field(row, 1))
+                relations.push_back({DatumGetObjectId(result_field(row, 0).value_or(0)),
+                                     TextDatumGetCString(*name)});
+    });
+    return relations;
 }
 
 } // namespace
@@ -54,6 +72,8 @@ SQL_FUNCTION(advisory_ingest_guard_ddl) {
     const auto *event = reinterpret_cast<const EventTriggerData *>(fcinfo->context);
     if (strcmp(event->event, "ddl_command_start") == 0)
         before_command(event->parsetree);
+    else if (strcmp(event->event, "sql_drop") == 0)
+        after_drops(dropped_relations());
     else
         after_command(event->parsetree);
     PG_RETURN_VOID();
