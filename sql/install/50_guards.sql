@@ -1,5 +1,6 @@
 
--- Guards: see src/catalog/guard_definition.h and src/guard/row_triggers.h.
+-- Guards: see src/catalog/guard_definition.h and src/guard/row_triggers.h. Every dump of a guard
+-- names the three functions of its triggers, so they keep their names and arguments.
 
 CREATE FUNCTION advisory_ingest.guard_claim() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_claim';
@@ -45,27 +46,6 @@ AS 'MODULE_PATHNAME', 'advisory_ingest_map_guard';
 COMMENT ON FUNCTION advisory_ingest.map_guard IS
     'maps a guard''s keys to their partitions now, and returns how many partitions cannot be mapped';
 
--- Starts from pg_depend, which has an index on the function where pg_trigger has none.
-CREATE VIEW advisory_ingest.guard_definitions AS
-SELECT t.tgrelid::regclass AS target, t.tgname AS trigger_name, t.oid AS trigger_oid,
-       a.settings[1]::name AS index_name, i.indexrelid::regclass AS index,
-       a.settings[2] AS on_duplicate, a.settings[3] = 'nulls distinct' AS nulls_distinct,
-       obj_description(t.oid, 'pg_trigger') AS progress
-FROM pg_depend d
-JOIN pg_trigger t ON t.oid = d.objid AND t.tgparentid = 0 AND t.tgnargs = 3
-CROSS JOIN LATERAL (
-    SELECT ARRAY(SELECT convert_from(decode(part[1], 'hex'), getdatabaseencoding())
-                 FROM regexp_matches(encode(t.tgargs, 'hex'), '((?:..)*?)00', 'g') AS part)
-    OFFSET 0) AS a (settings)
-LEFT JOIN (pg_index i JOIN pg_class c ON c.oid = i.indexrelid)
-    ON i.indrelid = t.tgrelid AND c.relname = a.settings[1]::name
-WHERE d.classid = 'pg_trigger'::regclass AND d.refclassid = 'pg_proc'::regclass
-  AND d.refobjid = 'advisory_ingest.guard_claim()'::regprocedure;
-COMMENT ON VIEW advisory_ingest.guard_definitions IS
-    'internal: the guards, as read from their triggers';
--- It shows nothing that the catalogs do not.
-GRANT SELECT ON advisory_ingest.guard_definitions TO PUBLIC;
-
 CREATE FUNCTION advisory_ingest.guard_ddl() RETURNS event_trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_ddl';
 COMMENT ON FUNCTION advisory_ingest.guard_ddl IS
@@ -73,7 +53,7 @@ COMMENT ON FUNCTION advisory_ingest.guard_ddl IS
 
 CREATE EVENT TRIGGER advisory_ingest_guard_start ON ddl_command_start
     WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE', 'DROP INDEX',
-                 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
+                 'DROP TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
     EXECUTE FUNCTION advisory_ingest.guard_ddl();
 CREATE EVENT TRIGGER advisory_ingest_guard_end ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE')

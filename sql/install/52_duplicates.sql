@@ -24,24 +24,3 @@ CREATE FUNCTION advisory_ingest.indexed_table(index regclass) RETURNS regclass
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 RETURN (SELECT target FROM advisory_ingest.key_columns(index) LIMIT 1);
 COMMENT ON FUNCTION advisory_ingest.indexed_table IS 'internal: the table of a B-tree index, or an error';
-
--- A function that the key calls may call others, which the catalogs do not show. A change to those
--- is seen only by the REINDEX that has to follow it.
-CREATE FUNCTION advisory_ingest.key_fingerprint(index regclass) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH used AS (
-        SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = index)
-    SELECT to_hex(hashtextextended(concat(
-        (SELECT pg_database_collation_actual_version(oid) FROM pg_database
-         WHERE datname = current_database()),
-        ARRAY(SELECT pg_collation_actual_version(refobjid) FROM used
-              WHERE refclassid = 'pg_collation'::regclass ORDER BY 1),
-        ARRAY(SELECT concat(prosrc, prosqlbody) FROM used JOIN pg_proc ON oid = refobjid
-              WHERE refclassid = 'pg_proc'::regclass ORDER BY oid),
-        ARRAY(SELECT pg_relation_filenode(member) FROM advisory_ingest.index_tree(index)
-              WHERE EXISTS (SELECT FROM used
-                            WHERE refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))
-              ORDER BY 1)) COLLATE "C", 0))
-$$;
-COMMENT ON FUNCTION advisory_ingest.key_fingerprint IS
-    'internal: changes when a new function or collation may have made an index''s keys equal';

@@ -20,38 +20,19 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.promotion_obstacle IS
     'internal: why no unique index can ever take a guard''s place, or null';
 
--- "ON table USING ..." for a unique index like this one: as the server would print it, and to run.
-CREATE FUNCTION advisory_ingest.unique_index_sql(
-    index regclass, nulls_distinct boolean, OUT printed text, OUT runnable text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
-    SELECT body || predicate, body || coalesce(' TABLESPACE ' || quote_ident(s.spcname), '') || predicate
-    FROM pg_index i
-    JOIN pg_class c ON c.oid = i.indexrelid
-    LEFT JOIN pg_tablespace s ON s.oid = c.reltablespace,
-    concat(' WHERE ' || pg_get_expr(i.indpred, i.indrelid)) AS predicate,
-    substr(pg_get_indexdef(i.indexrelid),
-           length(format('CREATE INDEX %I ON %s', c.relname,
-                         CASE WHEN c.relkind = 'I' THEN 'ONLY ' END)) + 1) AS tail,
-    regexp_replace('ON ' || left(tail, length(tail) - length(predicate)),
-                   '( NULLS NOT DISTINCT)?( WITH \([^()]*\))?$',
-                   CASE WHEN nulls_distinct THEN '\2' ELSE ' NULLS NOT DISTINCT\2' END) AS body
-    WHERE i.indexrelid = index
-$$;
-COMMENT ON FUNCTION advisory_ingest.unique_index_sql IS
-    'internal: the definition of a unique index that is otherwise like the given one';
-
--- Each partition's index, or the table's own, gets a unique replacement beside it.
+-- Each partition's index, or the table's own, gets a unique replacement beside it. A partitioned
+-- index has none, and is made anew in the end. The definitions begin at "ON table".
 CREATE FUNCTION advisory_ingest.replacements(index regclass)
-RETURNS TABLE (original name, replacement text, is_valid boolean, build text)
+RETURNS TABLE (original name, new_name name, replacement text, is_valid boolean, definition text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
 DECLARE
-    guard advisory_ingest.guard_definitions;
+    guard record;
     obstacle text := advisory_ingest.promotion_obstacle(index);
-    leaf record;
+    printed text;
 BEGIN
-    SELECT * INTO guard FROM advisory_ingest.guard_definitions g WHERE g.index = replacements.index;
+    SELECT index_name, nulls_distinct INTO guard
+    FROM advisory_ingest.guard_definitions g WHERE g.index = replacements.index;
     IF NOT FOUND THEN
         RAISE undefined_object USING MESSAGE = format('index %s has no guard', index),
             HINT = 'Call advisory_ingest.guard_unique() first.';
@@ -60,21 +41,26 @@ BEGIN
             MESSAGE = format('cannot promote guard "%s": %s', guard.index_name, obstacle);
     END IF;
 
-    FOR leaf IN
-        SELECT c.relname, c.relnamespace::regnamespace AS schema, new_name, definition.*
-        FROM advisory_ingest.index_tree(index) AS tree
-        JOIN pg_class c ON c.oid = tree.member,
-        advisory_ingest.name_with_suffix(c.relname::text, '_unique'::text) AS new_name,
-        advisory_ingest.unique_index_sql(tree.member, guard.nulls_distinct) AS definition
-        WHERE tree.is_leaf ORDER BY c.relname
+    FOR original, new_name, replacement, printed, definition IN
+        SELECT c.relname, suffixed, CASE WHEN has_storage THEN format('%s.%I', c.relnamespace::regnamespace, suffixed) END,
+               body || predicate, concat(body, ' TABLESPACE ' || quote_ident(s.spcname), predicate)
+        FROM advisory_ingest.index_tree(index)
+        JOIN pg_index i ON i.indexrelid = member
+        JOIN pg_class c ON c.oid = member
+        LEFT JOIN pg_tablespace s ON s.oid = c.reltablespace,
+        advisory_ingest.name_with_suffix(c.relname::text, '_unique'::text) AS suffixed,
+        concat(' WHERE ' || pg_get_expr(i.indpred, i.indrelid)) AS predicate,
+        substr(pg_get_indexdef(member), length(format('CREATE INDEX %I ON %s', c.relname,
+                                                      CASE WHEN NOT has_storage THEN 'ONLY ' END)) + 1) AS tail,
+        regexp_replace('ON ' || left(tail, length(tail) - length(predicate)),
+                       '( NULLS NOT DISTINCT)?( WITH \([^()]*\))?$',
+                       CASE WHEN guard.nulls_distinct THEN '\2' ELSE ' NULLS NOT DISTINCT\2' END) AS body
+        WHERE has_storage OR member = index ORDER BY c.relname
     LOOP
-        original := leaf.relname;
-        replacement := format('%s.%I', leaf.schema, leaf.new_name);
         is_valid := (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(replacement));
-        build := format('CREATE UNIQUE INDEX CONCURRENTLY %I %s', leaf.new_name, leaf.runnable);
-        IF to_regclass(replacement) IS NOT NULL
-           AND pg_get_indexdef(to_regclass(replacement))
-               IS DISTINCT FROM format('CREATE UNIQUE INDEX %I %s', leaf.new_name, leaf.printed) THEN
+        -- Also where the statement that built it was read under other settings.
+        IF to_regclass(replacement) IS NOT NULL AND pg_get_indexdef(to_regclass(replacement))
+               IS DISTINCT FROM format('CREATE UNIQUE INDEX %I %s', new_name, printed) THEN
             RAISE duplicate_table USING
                 MESSAGE = format('%s exists, and is not the index that promotion needs', replacement),
                 HINT = 'Rename it or drop it.';
@@ -101,8 +87,8 @@ BEGIN
         SELECT step
         FROM advisory_ingest.replacements(index),
         unnest(ARRAY[CASE WHEN NOT is_valid THEN 'DROP INDEX CONCURRENTLY ' || replacement END,
-                     CASE WHEN is_valid IS NOT TRUE THEN build END]) AS step
-        WHERE step IS NOT NULL;
+                     format('CREATE UNIQUE INDEX CONCURRENTLY %I %s', new_name, definition)]) AS step
+        WHERE step IS NOT NULL AND replacement IS NOT NULL AND is_valid IS NOT TRUE;
     IF FOUND THEN
         FOR duplicate IN SELECT * FROM advisory_ingest.find_duplicates(index) LIMIT 1 LOOP
             RAISE object_not_in_prerequisite_state USING
@@ -134,8 +120,13 @@ BEGIN
     -- Not through indexed_table(), whose weaker lock could deadlock with another caller's.
     EXECUTE format('LOCK %s IN ACCESS EXCLUSIVE MODE', advisory_ingest.table_source(coalesce(
         (SELECT indrelid FROM pg_index WHERE indexrelid = index), advisory_ingest.indexed_table(index))));
+    -- A partitioned index adopts the indexes that its partitions have, and so reads no rows.
     SELECT min(replacement) FILTER (WHERE is_valid IS NOT TRUE),
-           array_agg(format('ALTER INDEX %s RENAME TO %I', replacement, original))
+           format('DROP INDEX %s', index)
+           || array_agg(CASE WHEN replacement IS NULL THEN format('CREATE UNIQUE INDEX %I %s', original, definition)
+                             ELSE format('ALTER INDEX %s RENAME TO %I', replacement, original) END
+                        ORDER BY replacement NULLS LAST)
+           || format('COMMENT ON INDEX %s IS %L', index, obj_description(index, 'pg_class'))
     INTO unbuilt, statements
     FROM advisory_ingest.replacements(index);
     IF unbuilt IS NOT NULL THEN
@@ -143,17 +134,6 @@ BEGIN
             MESSAGE = format('index %s is missing or not valid', unbuilt),
             HINT = 'Run the statements of advisory_ingest.promote() again.';
     END IF;
-
-    -- A partitioned index adopts the indexes that its partitions have, and so reads no rows.
-    SELECT array_remove(ARRAY[format('DROP INDEX %s', g.index)] || statements || ARRAY[
-               CASE WHEN c.relkind = 'I' THEN format('CREATE UNIQUE INDEX %I %s', c.relname, runnable) END,
-               format('COMMENT ON INDEX %s IS %L', g.index, obj_description(c.oid, 'pg_class'))], NULL)
-    INTO statements
-    FROM advisory_ingest.guard_definitions g
-    JOIN pg_class c ON c.oid = g.index,
-    advisory_ingest.unique_index_sql(g.index, g.nulls_distinct)
-    WHERE g.index = finish_promotion.index;
-
     PERFORM advisory_ingest.drop_guard(index, false);
     FOREACH statement IN ARRAY statements LOOP
         EXECUTE statement;

@@ -2,6 +2,7 @@
 
 #include "keys/keys.h"
 #include "server/catalog.h"
+#include "server/statement.h"
 
 namespace advisory_ingest {
 
@@ -24,6 +25,16 @@ bool always_fires(const FormData_pg_trigger &trigger) {
            TRIGGER_FOR_UPDATE(trigger.tgtype) && trigger.tgattr.dim1 == 0;
 }
 
+// $1 is the guard's first trigger. The lock on that puts the changes to its row in order.
+uint64 on_clean_ups(const GuardDefinition &guard, const char *sql, int64 second = 0,
+                    LOCKMODE mode = ShareUpdateExclusiveLock) {
+    const Oid trigger = get_trigger_oid(guard.table, guard.trigger, false);
+    LockDatabaseObject(TriggerRelationId, trigger, 0, mode);
+    const Oid owner =
+        owner_of(get_relname_relid("clean_ups", get_namespace_oid("advisory_ingest", false)));
+    return run_on_latest(owner, sql, {trigger, second});
+}
+
 } // namespace
 
 OnDuplicate parse_on_duplicate(const char *word) {
@@ -36,13 +47,35 @@ OnDuplicate parse_on_duplicate(const char *word) {
     return OnDuplicate::error;
 }
 
-// As COMMENT does it, but for whoever owns a partition too.
-void GuardDefinition::note_progress(const char *note, bool only_replace) const {
-    const Oid first = get_trigger_oid(table, trigger, false);
-    LockDatabaseObject(TriggerRelationId, first, 0, ShareUpdateExclusiveLock);
-    if (!only_replace || GetComment(first, TriggerRelationId, 0) != nullptr)
-        CreateComments(first, TriggerRelationId, 0, note);
-    CommandCounterIncrement();
+void GuardDefinition::begin_clean_up() const {
+    forget_clean_up();
+    on_clean_ups(*this,
+                 "WITH dropped AS (DELETE FROM advisory_ingest.clean_ups WHERE ctid IN ("
+                 "  SELECT ctid FROM advisory_ingest.clean_ups"
+                 "  WHERE guard NOT IN (SELECT oid FROM pg_trigger) FOR UPDATE SKIP LOCKED))"
+                 " INSERT INTO advisory_ingest.clean_ups"
+                 " SELECT $1, pg_backend_pid(), advisory_ingest.key_fingerprint(index)"
+                 " FROM advisory_ingest.guard_definitions WHERE trigger_oid = $1 AND target = $2"
+                 " AND advisory_ingest.always_fires(index, trigger_name)",
+                 table);
+}
+
+void GuardDefinition::note_keys_left(int64 keys) const {
+    on_clean_ups(*this,
+                 "UPDATE advisory_ingest.clean_ups SET keys_left = $2"
+                 " WHERE guard = $1 AND backend = pg_backend_pid()",
+                 keys);
+}
+
+void GuardDefinition::forget_clean_up() const {
+    on_clean_ups(*this, "DELETE FROM advisory_ingest.clean_ups WHERE guard = $1");
+}
+
+bool GuardDefinition::is_clean() const {
+    return on_clean_ups(*this,
+                        "SELECT FROM advisory_ingest.guard_definitions"
+                        " WHERE trigger_oid = $1 AND target = $2 AND keys_left = 0",
+                        table, AccessShareLock) > 0;
 }
 
 bool is_claim_function(Oid function) {
@@ -78,6 +111,8 @@ GuardDefinition::Triggers GuardDefinition::triggers_on(Oid partition, Snapshot c
 
 Vector<GuardDefinition> guards_of(Oid table) {
     Vector<GuardDefinition> guards;
+    if (class_field(table, &FormData_pg_class::relhastriggers) != true)
+        return guards;
     for_each_trigger(
         table, nullptr, [&](HeapTuple row, const FormData_pg_trigger &found, TupleDesc catalog) {
             if (OidIsValid(found.tgparentid) || found.tgnargs != claim_trigger_arguments ||

@@ -13,6 +13,9 @@ namespace advisory_ingest {
 enum class OnDuplicate { error, skip };
 
 OnDuplicate parse_on_duplicate(const char *word);
+inline const char *spelling_of(OnDuplicate choice) {
+    return choice == OnDuplicate::skip ? "skip" : "error";
+}
 
 struct GuardDefinition {
     Oid table;
@@ -25,9 +28,12 @@ struct GuardDefinition {
         return {trigger, psprintf("%s_verdict", trigger)};
     }
 
-    // A clean-up notes its progress in the first trigger's comment; null erases it. With
-    // only_replace, a note that has been erased stays so.
-    void note_progress(const char *note, bool only_replace = false) const;
+    // What the table advisory_ingest.clean_ups knows of old duplicates. A clean-up begins before it
+    // reads the table, and whatever lets duplicates in forgets it, so that it cannot report later.
+    void begin_clean_up() const;
+    void note_keys_left(int64 keys) const;
+    void forget_clean_up() const;
+    bool is_clean() const;
 
     // The triggers on the table, or their clones on a partition.
     struct Triggers {

@@ -2,6 +2,7 @@
 
 #include "keys/index_key.h"
 #include "server/catalog.h"
+#include "server/statement.h"
 
 namespace advisory_ingest {
 
@@ -27,11 +28,6 @@ bool have_same_key(HeapTuple left, HeapTuple right) {
 }
 
 } // namespace
-
-bool is_index(Oid relation) {
-    const char kind = get_rel_relkind(relation);
-    return kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX;
-}
 
 Oid table_of_index(Oid index) {
     if (const Oid table = IndexGetRelation(index, true); OidIsValid(table))
@@ -70,6 +66,20 @@ Oid valid_copy_of(Oid table, Oid index, Snapshot catalogs) {
             if (have_same_key(original, row))
                 newest = std::max(newest, fields(row).indexrelid);
     return newest;
+}
+
+bool has_inheritance_children(Oid table) {
+    return get_rel_relkind(table) == RELKIND_RELATION &&
+           (find_inheritance_children(table, NoLock) != NIL || is_hypertable(table));
+}
+
+bool is_hypertable(Oid table) {
+    return OidIsValid(get_extension_oid("timescaledb", true)) &&
+           run_on_latest(GetUserId(),
+                         "SELECT FROM _timescaledb_catalog.hypertable, pg_class c"
+                         " JOIN pg_namespace n ON n.oid = c.relnamespace"
+                         " WHERE (c.oid, relname, nspname) = ($1, table_name, schema_name)",
+                         {table}) > 0;
 }
 
 } // namespace advisory_ingest

@@ -6,6 +6,7 @@
 #include "server/insertion.h"
 #include "server/list.h"
 #include "server/rights.h"
+#include "server/row_security.h"
 #include "server/scopes.h"
 
 namespace advisory_ingest {
@@ -37,7 +38,8 @@ Oid role_for(Oid table) {
     return has_privs_of_role(GetUserId(), owner) && compat::may_become(owner) ? owner : GetUserId();
 }
 
-// The owner sees all rows if the caller would, even where policies are forced on it.
+// The owner sees all rows if the caller would, even where policies are forced on it. Its code gains
+// nothing by that: the server sets the same flag for whatever a foreign key's action runs.
 template <typename Body>
 void as_owner_of(Oid table, bool sees_all_rows, Body body) {
     const bool lifts_policies =
@@ -110,7 +112,7 @@ void require_right_to_read(const KeySql &key) {
     require_schema_usage(key.table);
     if (!may_select(key.table, key.columns_read))
         aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(get_rel_relkind(key.table)), name);
-    if (check_enable_rls(key.table, InvalidOid, true) == RLS_ENABLED)
+    if (policies_apply(key.table))
         ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
                 errmsg("row security could hide duplicates in table \"%s\"", name),
                 errhint("Use a role to which the table's policies do not apply."));
@@ -170,21 +172,13 @@ KeySql::KeySql(Oid index_id) : table(IndexGetRelation(index_id, true)) {
 void find_duplicates(Oid index, bool typed, const ReturnSetInfo &result) {
     const KeySql key(index);
     require_right_to_read(key);
-    Vector<Oid> types;
-    for (const Oid type : {TEXTOID, INT8OID})
-        types.push_back(type);
-    for (size_t i = 0; typed && i < key.columns.size(); i++)
-        types.push_back(key.columns[i].type);
-    bool matches = std::cmp_equal(types.size(), result.setDesc->natts);
-    for (int i = 0; matches && i < result.setDesc->natts; i++)
-        matches = TupleDescAttr(result.setDesc, i)->atttypid == types[i] &&
-                  TupleDescAttr(result.setDesc, i)->atttypmod == -1;
-    if (!matches)
-        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-                errmsg("the column definition list does not match the key of the index"));
-
-    for_each_duplicate(
-        key, typed, [&](TupleTableSlot *row) { tuplestore_puttupleslot(result.setResult, row); });
+    bool is_checked = false;
+    for_each_duplicate(key, typed, [&](TupleTableSlot *row) {
+        if (!std::exchange(is_checked, true))
+            build_attrmap_by_position(row->tts_tupleDescriptor, result.setDesc,
+                                      "the column definition list does not match the key");
+        tuplestore_puttupleslot(result.setResult, row);
+    });
 }
 
 int64 count_duplicate_rows(Oid index) {
@@ -199,9 +193,10 @@ int64 count_duplicate_rows(Oid index) {
     return rows;
 }
 
-uint64 run_as_owner(Oid table, const char *statement) {
+uint64 run_as_owner(Oid table, const char *statement, const char *search_path) {
     uint64 rows = 0;
     const auto run = [&] {
+        set_locally("search_path", search_path);
         with_spi([&] {
             if (SPI_execute(statement, false, 0) < 0)
                 ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -209,16 +204,10 @@ uint64 run_as_owner(Oid table, const char *statement) {
             rows = SPI_processed;
         });
     };
-    if (role_for(table) == GetUserId()) {
-        run();
-        return rows;
-    }
-    // The table's triggers may rely on it, and the caller has all of the owner's rights anyway.
-    const char *search_path = pstrdup(namespace_search_path);
-    as_owner_of(table, check_enable_rls(table, InvalidOid, true) != RLS_ENABLED, [&] {
-        set_locally("search_path", search_path);
-        run();
-    });
+    if (role_for(table) == GetUserId())
+        with_fixed_search_path(run);
+    else
+        as_owner_of(table, !policies_apply(table), run);
     return rows;
 }
 

@@ -36,6 +36,6 @@ int64 count_duplicate_rows(Oid index);
 
 // Runs a statement as the table's owner if the caller could act as that role, and otherwise as the
 // caller. Returns the number of rows.
-uint64 run_as_owner(Oid table, const char *statement);
+uint64 run_as_owner(Oid table, const char *statement, const char *search_path);
 
 } // namespace advisory_ingest

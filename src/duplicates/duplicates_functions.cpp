@@ -39,7 +39,8 @@ SQL_FUNCTION(advisory_ingest_key_columns) {
 
 SQL_FUNCTION(advisory_ingest_run_as_owner) {
     PG_RETURN_INT64(run_as_owner(DatumGetObjectId(required_argument(fcinfo, 0, "target")),
-                                 required_string(fcinfo, 1, "statement")));
+                                 required_string(fcinfo, 1, "statement"),
+                                 required_string(fcinfo, 2, "path")));
 }
 
 SQL_FUNCTION(advisory_ingest_note_progress) {
@@ -50,9 +51,11 @@ SQL_FUNCTION(advisory_ingest_note_progress) {
     PreventCommandIfReadOnly("remove_duplicates()");
     LockRelationOid(table, AccessShareLock);
     const char *name = get_rel_name(index);
-    if (const auto guard = name != nullptr ? guard_on(table, name) : std::nullopt)
-        guard->note_progress(PG_ARGISNULL(1) ? nullptr : required_string(fcinfo, 1, "note"),
-                             DatumGetBool(required_argument(fcinfo, 2, "only_replace")));
+    const auto guard = name != nullptr ? guard_on(table, name) : std::nullopt;
+    if (guard && PG_ARGISNULL(1))
+        guard->begin_clean_up();
+    else if (guard)
+        guard->note_keys_left(PG_GETARG_INT64(1));
     PG_RETURN_VOID();
 }
 

@@ -4,6 +4,7 @@
 #include "duplicates/duplicates.h"
 #include "guard/guard_setup.h"
 #include "guard/partition_lock.h"
+#include "guard/skipping.h"
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
 #include "server/list.h"
@@ -34,13 +35,28 @@ std::optional<GuardDefinition> find_own_guard(const RangeVar *name, bool to_drop
     return index_name != nullptr ? guard_on(table, index_name) : std::nullopt;
 }
 
-// Those of the table and of all below it.
-Vector<GuardDefinition> guards_under(Oid table, LOCKMODE mode) {
+// Those of the table and of all below it, which get the lock that the command is about to take.
+Vector<GuardDefinition> guards_under(Oid table) {
     Vector<GuardDefinition> guards;
-    LockRelationOid(table, mode);
-    for (const ListCell &cell : cells(find_all_inheritors(table, mode, nullptr)))
+    LockRelationOid(table, AccessExclusiveLock);
+    for (const ListCell &cell : cells(table_and_partitions(table, AccessExclusiveLock)))
         for (const GuardDefinition &guard : guards_of(lfirst_oid(&cell)))
             guards.push_back(guard);
+    return guards;
+}
+
+// Those of the table and of all above it, from the top down. lock(table) comes before each.
+template <typename Lock>
+Vector<GuardDefinition> guards_over(Oid table, Lock lock) {
+    Vector<GuardDefinition> guards;
+    const Vector<Oid> tables = table_and_ancestors(table);
+    for (size_t i = tables.size(); i-- > 0;) {
+        if (guards_of(tables[i]).empty())
+            continue;
+        lock(tables[i]);
+        for (const GuardDefinition &guard : guards_of(tables[i]))
+            guards.push_back(guard);
+    }
     return guards;
 }
 
@@ -50,19 +66,23 @@ void follow_rename(const RenameStmt &command) {
             rename_index_of(*guard, command.newname);
 }
 
-void raise_index_is_guarded(const GuardDefinition &guard) {
+void raise_index_is_guarded(const char *index) {
     ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-            errmsg("cannot drop index \"%s\" because it has a guard", guard.index),
+            errmsg("cannot drop index \"%s\" because it has a guard", index),
             errhint("Call advisory_ingest.drop_guard() first."));
 }
 
 // DROP INDEX CONCURRENTLY has committed its damage by the time that sql_drop fires.
-void refuse_drop(const DropStmt &command) {
-    if (command.removeType == OBJECT_INDEX)
-        for (const ListCell &cell : cells(command.objects))
-            if (const auto guard =
-                    find_own_guard(makeRangeVarFromNameList(lfirst_node(List, &cell)), true))
-                raise_index_is_guarded(*guard);
+void before_drop(const DropStmt &command) {
+    if (command.removeType != OBJECT_INDEX && command.removeType != OBJECT_TABLE)
+        return;
+    for (const ListCell &cell : cells(command.objects)) {
+        const RangeVar *name = makeRangeVarFromNameList(lfirst_node(List, &cell));
+        if (command.removeType == OBJECT_TABLE)
+            guards_over(find_own_relation(name, true), note_partition_leaving);
+        else if (const auto guard = find_own_guard(name, true))
+            raise_index_is_guarded(guard->index);
+    }
 }
 
 // The command's own lock on the parent, which waits for a guard that is being set.
@@ -72,24 +92,14 @@ void refuse_child_of(const RangeVar *parent) {
         return;
     LockRelationOid(table, ShareUpdateExclusiveLock);
     for (const GuardDefinition &guard : guards_of(table))
-        raise_inheritance(guard);
+        raise_inheritance(guard.index);
 }
 
 // The guards that cover a table's new partition, with their writers shut out.
 Vector<GuardDefinition> lock_guards_over(const RangeVar *parent) {
-    Vector<GuardDefinition> guards;
     const Oid own = find_own_relation(parent);
-    if (!OidIsValid(own) || get_rel_relkind(own) != RELKIND_PARTITIONED_TABLE)
-        return guards;
-    const Vector<Oid> tables = table_and_ancestors(own);
-    for (size_t i = tables.size(); i-- > 0;) {
-        if (guards_of(tables[i]).empty())
-            continue;
-        keep_out_writers(tables[i]);
-        for (const GuardDefinition &guard : guards_of(tables[i]))
-            guards.push_back(guard);
-    }
-    return guards;
+    return guards_over(get_rel_relkind(own) == RELKIND_PARTITIONED_TABLE ? own : InvalidOid,
+                       keep_out_writers);
 }
 
 // Comes before the command locks partitions, which a writer may be about to probe. The new
@@ -99,7 +109,7 @@ void prepare_to_attach(const RangeVar *parent, const RangeVar *partition) {
     if (lock_guards_over(parent).empty() || !OidIsValid(own) || get_rel_relispartition(own))
         return;
     const Oid new_parent = RangeVarGetRelid(parent, NoLock, false);
-    for (const GuardDefinition &guard : guards_under(own, AccessExclusiveLock))
+    for (const GuardDefinition &guard : guards_under(own))
         if (OidIsValid(get_trigger_oid(new_parent, guard.trigger, true)))
             rename_triggers_of(guard, new_parent);
 }
@@ -114,8 +124,9 @@ void require_unique_rows(const KeyedTable &table, Partition partition, bool null
     TableScanDesc scan = table_beginscan(relation, GetActiveSnapshot(), 0, nullptr);
     while (table_scan_getnextslot(scan, ForwardScanDirection, row))
         in_scratch(scratch, [&] {
-            if (const IndexKey key = keys.key_of(row); !key.empty())
-                table.require_unique(key, ChangingRow::await);
+            if (const IndexKey key = keys.key_of(row);
+                !key.empty() && table.is_duplicate(key, ChangingRow::await))
+                table.raise_duplicate(key);
         });
     table_endscan(scan);
     PopActiveSnapshot();
@@ -146,22 +157,18 @@ void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
 }
 
 // Rows that come while a trigger is off may be duplicates.
-void mark_unchecked_if_disabled(Oid table) {
-    const List *tables = table_and_partitions(table, NoLock);
-    const auto check = [&](Oid guarded, const List *partitions) {
-        for (const GuardDefinition &guard : guards_of(guarded))
-            if (std::ranges::any_of(cells(partitions), [&](const ListCell &cell) {
-                    const auto enabled = guard.triggers_on(lfirst_oid(&cell)).enabled;
-                    return std::ranges::any_of(enabled, [](char state) {
-                        return state == TRIGGER_DISABLED || state == TRIGGER_FIRES_ON_REPLICA;
-                    });
-                }))
-                guard.note_progress(nullptr);
+void forget_clean_ups_if_disabled(Oid table) {
+    const auto check = [](const GuardDefinition &guard, Oid top) {
+        for (const ListCell &cell : cells(table_and_partitions(top, NoLock)))
+            for (const char state : guard.triggers_on(lfirst_oid(&cell)).enabled)
+                if (state == TRIGGER_DISABLED || state == TRIGGER_FIRES_ON_REPLICA)
+                    return guard.forget_clean_up();
     };
-    for (const Oid above : table_and_ancestors(table))
-        check(above, tables);
-    for (const ListCell &below : cells(tables).subspan(1))
-        check(lfirst_oid(&below), table_and_partitions(lfirst_oid(&below), NoLock));
+    for (const GuardDefinition &guard : guards_over(table, [](Oid) {}))
+        check(guard, table);
+    for (const ListCell &below : cells(table_and_partitions(table, NoLock)).subspan(1))
+        for (const GuardDefinition &guard : guards_of(lfirst_oid(&below)))
+            check(guard, guard.table);
 }
 
 // Widening a varchar is instant, and should stay so.
@@ -182,44 +189,56 @@ bool keeps_values(Oid table, AttrNumber column, const AlterTableCmd &action) {
            (new_limit < 0 || (old_limit >= 0 && new_limit >= old_limit));
 }
 
-bool may_change_keys(const AlterTableStmt &command, Oid table, Oid index) {
-    const Vector<AttrNumber> columns = KeySql(index).columns_read;
-    return std::ranges::any_of(cells(command.cmds), [&](const ListCell &cell) {
-        const auto *action = lfirst_node(AlterTableCmd, &cell);
-        const AttrNumber column =
-            compat::rewrites_column(action->subtype) ? get_attnum(table, action->name) : 0;
-        return column > 0 &&
-               std::ranges::any_of(columns,
-                                   [&](int read) { return read == column || read == 0; }) &&
-               !keeps_values(table, column, *action);
-    });
+// With no USING, or one that is the column and casts of it.
+bool is_plain_cast(const AlterTableCmd &action) {
+    if (action.subtype != AT_AlterColumnType)
+        return false;
+    const Node *value = castNode(ColumnDef, action.def)->raw_default;
+    while (value != nullptr && IsA(value, TypeCast))
+        value = castNode(TypeCast, value)->arg;
+    return value == nullptr ||
+           (IsA(value, ColumnRef) &&
+            equal(castNode(ColumnRef, value)->fields, lappend(NIL, makeString(action.name))));
 }
 
-// A command that gives a key's column new values can make keys equal. Old duplicates may stay, so
-// they are counted before it and after. The counts last as long as the transaction.
+// A command that gives a key's column new values can make keys equal, so duplicates are counted
+// after it. The old ones may stay only if it cannot part any of them, since that would hide as many
+// new ones: their values must be identical, and be converted alike.
 struct Rewrite {
     const AlterTableStmt *command;
-    GuardDefinition guard;
-    int64 duplicates;
+    Oid table;
+    NameData index;
+    std::optional<int64> allowed; // none if no key changes
 };
-Vector<Rewrite> rewrites;
+Vector<Rewrite> rewrites; // until the transaction ends
 
-void count_before_rewrite(const AlterTableStmt &command, Oid table) {
-    for (const GuardDefinition &guard : guards_under(table, AccessExclusiveLock)) {
-        const Oid index = find_index(guard.table, guard.index);
-        if (!OidIsValid(index) || !may_change_keys(command, guard.table, index))
-            continue;
-        const int64 duplicates = count_duplicate_rows(index);
-        in_context(TopTransactionContext, [&] {
-            if (rewrites.data() == nullptr)
-                MemoryContextRegisterResetCallback(
-                    TopTransactionContext,
-                    create<MemoryContextCallback>([](void *) { rewrites = {}; }, nullptr, nullptr));
-            rewrites.push_back({&command, guard, duplicates});
-            rewrites.back().guard.trigger = pstrdup(guard.trigger);
-            rewrites.back().guard.index = pstrdup(guard.index);
-        });
+void count_before_rewrite(const AlterTableStmt &command, const GuardDefinition &guard, Oid index) {
+    const Vector<AttrNumber> columns = KeySql(index).columns_read;
+    bool changes_keys = false;
+    bool may_part = false;
+    for (const ListCell &cell : cells(command.cmds)) {
+        const auto &action = *lfirst_node(AlterTableCmd, &cell);
+        const AttrNumber column =
+            compat::rewrites_column(action.subtype) ? get_attnum(guard.table, action.name) : 0;
+        if (column > 0 &&
+            std::ranges::count(columns, column) + std::ranges::count(columns, 0) > 0) {
+            changes_keys |= !keeps_values(guard.table, column, action);
+            may_part |= !is_plain_cast(action);
+        }
     }
+    Relation relation = index_open(index, AccessShareLock);
+    may_part |= !is_plain_index(relation) || !_bt_allequalimage(relation, false);
+    Rewrite rewrite{&command, guard.table, relation->rd_rel->relname, std::nullopt};
+    index_close(relation, NoLock);
+    if (changes_keys)
+        rewrite.allowed = may_part ? 0 : count_duplicate_rows(index);
+    in_context(TopTransactionContext, [&] {
+        if (rewrites.data() == nullptr)
+            MemoryContextRegisterResetCallback(
+                TopTransactionContext,
+                create<MemoryContextCallback>([](void *) { rewrites = {}; }, nullptr, nullptr));
+        rewrites.push_back(rewrite);
+    });
 }
 
 void prepare_to_rewrite(const AlterTableStmt &command, Oid relation) {
@@ -227,32 +246,33 @@ void prepare_to_rewrite(const AlterTableStmt &command, Oid relation) {
             return compat::rewrites_column(lfirst_node(AlterTableCmd, &cell)->subtype);
         }))
         return;
-    if (command.objtype != OBJECT_TYPE) {
-        count_before_rewrite(command, relation);
-        return;
-    }
-    Vector<Oid> typed_tables;
-    CatalogRows{RelationRelationId, InvalidOid, Anum_pg_class_reloftype, get_rel_type_id(relation)}
-        .for_each([&](HeapTuple row, TupleDesc) {
-            typed_tables.push_back(reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->oid);
-        });
-    for (const Oid table : typed_tables)
-        if (compat::owns_relation(table, GetUserId()))
-            count_before_rewrite(command, table);
+    List *tables = lappend_oid(NIL, relation);
+    if (command.objtype == OBJECT_TYPE)
+        CatalogRows{RelationRelationId, InvalidOid, Anum_pg_class_reloftype,
+                    get_rel_type_id(relation)}
+            .for_each([&](HeapTuple row, TupleDesc) {
+                tables = lappend_oid(tables, reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->oid);
+            });
+    for (const ListCell &cell : cells(tables))
+        if (compat::owns_relation(lfirst_oid(&cell), GetUserId()))
+            for (const GuardDefinition &guard : guards_under(lfirst_oid(&cell)))
+                if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
+                    count_before_rewrite(command, guard, index);
 }
 
 void check_rewritten_keys(const AlterTableStmt &command) {
-    for (const auto &[counted_for, guard, duplicates] : copy_of<Rewrite>(rewrites)) {
-        const Oid index = counted_for == &command ? find_index(guard.table, guard.index) : 0;
-        if (!OidIsValid(index))
+    for (const auto &[counted_for, table, name, allowed] : copy_of<Rewrite>(rewrites)) {
+        if (counted_for != &command)
             continue;
-        if (count_duplicate_rows(index) > duplicates)
+        // A partition's index is made anew, and not always under its old name.
+        const Oid index = find_index(table, NameStr(name));
+        if (!OidIsValid(index))
+            raise_index_is_guarded(NameStr(name));
+        if (allowed && count_duplicate_rows(index) > *allowed)
             ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
-                    errmsg("the new values violate unique constraint \"%s\"", guard.index),
-                    errdetail("They would give more rows a key that another row has."),
-                    err_generic_string(PG_DIAG_CONSTRAINT_NAME, guard.index));
-        if (duplicates > 0)
-            guard.note_progress(nullptr);
+                    errmsg("the new values violate unique constraint \"%s\"", NameStr(name)),
+                    errhint("If the table has old duplicates, remove them first."),
+                    err_generic_string(PG_DIAG_CONSTRAINT_NAME, NameStr(name)));
     }
 }
 
@@ -272,6 +292,8 @@ void before_alter(const AlterTableStmt &command) {
         const auto *action = lfirst_node(AlterTableCmd, &cell);
         if (action->subtype == AT_AttachPartition)
             prepare_to_attach(command.relation, partition_named(*action));
+        else if (action->subtype == AT_DetachPartition)
+            guards_over(own, note_partition_leaving);
         else if (action->subtype == AT_AddInherit)
             refuse_child_of(castNode(RangeVar, action->def));
     }
@@ -285,19 +307,12 @@ void after_alter(const AlterTableStmt &command) {
         return;
     for (const ListCell &cell : cells(command.cmds)) {
         const auto *action = lfirst_node(AlterTableCmd, &cell);
-        switch (action->subtype) {
-        case AT_AttachPartition:
+        const AlterTableType type = action->subtype;
+        if (type == AT_AttachPartition)
             check_new_partition(command.relation, partition_named(*action));
-            break;
-        case AT_DisableTrig:
-        case AT_DisableTrigAll:
-        case AT_DisableTrigUser:
-        case AT_EnableReplicaTrig:
-            mark_unchecked_if_disabled(table);
-            break;
-        default:
-            break;
-        }
+        else if (type == AT_DisableTrig || type == AT_DisableTrigAll ||
+                 type == AT_DisableTrigUser || type == AT_EnableReplicaTrig)
+            forget_clean_ups_if_disabled(table);
     }
 }
 
@@ -311,11 +326,9 @@ void before_create(const CreateStmt &command, bool is_foreign) {
             for (const GuardDefinition &guard : lock_guards_over(parent))
                 ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                         errmsg("guard \"%s\" cannot cover a foreign partition", guard.index));
-        } else if (const Oid own = find_own_relation(parent); OidIsValid(own)) {
+        } else {
             // The transaction may go on to fill the partition.
-            for (const Oid table : table_and_ancestors(own))
-                if (!guards_of(table).empty())
-                    stop_passing_writers(table);
+            guards_over(find_own_relation(parent), stop_passing_writers);
         }
     }
 }
@@ -326,7 +339,7 @@ void before_command(Node *command) {
     if (IsA(command, RenameStmt))
         follow_rename(*castNode(RenameStmt, command));
     else if (IsA(command, DropStmt))
-        refuse_drop(*castNode(DropStmt, command));
+        before_drop(*castNode(DropStmt, command));
     else if (IsA(command, AlterTableStmt))
         before_alter(*castNode(AlterTableStmt, command));
     else if (IsA(command, CreateStmt))
@@ -353,7 +366,7 @@ void after_drops(std::span<const DroppedRelation> relations) {
                 const Oid table = reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indrelid;
                 if (const auto guard = guard_on(table, dropped.name);
                     guard && !OidIsValid(find_index(table, dropped.name)))
-                    raise_index_is_guarded(*guard);
+                    raise_index_is_guarded(guard->index);
             });
 }
 

@@ -3,6 +3,7 @@
 #include "guard/guard_setup.h"
 #include "guard/row_triggers.h"
 #include "keys/arguments.h"
+#include "server/result.h"
 #include "server/statement.h"
 
 using namespace advisory_ingest;
@@ -29,12 +30,11 @@ Oid relation_argument(FunctionCallInfo fcinfo, int number, const char *name) {
 Vector<DroppedRelation> dropped_relations() {
     Vector<DroppedRelation> relations;
     with_spi([&] {
-        const uint64 rows =
-            Statement::make("SELECT objid, object_name"
-                            " FROM pg_catalog.pg_event_trigger_dropped_objects()"
-                            " WHERE object_type OPERATOR(pg_catalog.=) 'index'",
-                            {})
-                ->run({});
+        const uint64 rows = Statement::make("SELECT objid, object_name"
+                                            " FROM pg_catalog.pg_event_trigger_dropped_objects()"
+                                            " WHERE object_type OPERATOR(pg_catalog.=) 'index'",
+                                            {})
+                                ->run({});
         for (uint64 row = 0; row < rows; row++)
             if (const std::optional<Datum> name = result_field(row, 1))
                 relations.push_back({DatumGetObjectId(result_field(row, 0).value_or(0)),
@@ -55,9 +55,7 @@ SQL_FUNCTION(advisory_ingest_guard_claim) {
 
 SQL_FUNCTION(advisory_ingest_guard_needs_verdict) {
     const text *guard = PG_GETARG_TEXT_PP(0);
-    const auto *place = reinterpret_cast<const ItemPointerData *>(PG_GETARG_POINTER(2));
-    PG_RETURN_BOOL(
-        needs_recheck(PG_GETARG_OID(1), *place, {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
+    PG_RETURN_BOOL(needs_recheck(PG_GETARG_OID(1), {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
 }
 
 SQL_FUNCTION(advisory_ingest_guard_verdict) {
@@ -84,6 +82,14 @@ SQL_FUNCTION(advisory_ingest_guard_unique) {
     const OnDuplicate on_duplicate = parse_on_duplicate(required_string(fcinfo, 1, "on_duplicate"));
     set_guard(index, on_duplicate, DatumGetBool(required_argument(fcinfo, 2, "nulls_distinct")));
     PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(advisory_ingest_guards_of) {
+    const ResultRows rows(fcinfo);
+    for (const GuardDefinition &guard : guards_of(relation_argument(fcinfo, 0, "target")))
+        rows.add({text_field(guard.trigger), text_field(guard.index),
+                  text_field(spelling_of(guard.on_duplicate)), BoolGetDatum(guard.nulls_distinct)});
+    return 0;
 }
 
 SQL_FUNCTION(advisory_ingest_drop_guard) {

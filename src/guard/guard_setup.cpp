@@ -1,7 +1,6 @@
 #include "guard/guard_setup.h"
 
 #include "catalog/indexes.h"
-#include "catalog/inheritance.h"
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
 #include "server/list.h"
@@ -24,7 +23,7 @@ void write_triggers(const GuardDefinition &guard) {
 
     run_ddl(psprintf("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
                      " EXECUTE FUNCTION advisory_ingest.guard_claim(%s, '%s', '%s')",
-                     first, table, name, guard.on_duplicate == OnDuplicate::skip ? "skip" : "error",
+                     first, table, name, spelling_of(guard.on_duplicate),
                      guard.nulls_distinct ? "nulls distinct" : "nulls not distinct"));
     run_ddl(psprintf(
         "CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
@@ -68,7 +67,7 @@ void check_guardable(const GuardDefinition &guard, Oid index_id) {
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("\"%s\" is not a table", RelationGetRelationName(table)));
     if (has_inheritance_children(guard.table))
-        raise_inheritance(guard);
+        raise_inheritance(guard.index);
     if (!index->rd_index->indisvalid)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("index \"%s\" is not valid", guard.index),
@@ -76,12 +75,6 @@ void check_guardable(const GuardDefinition &guard, Oid index_id) {
     if (index->rd_index->indisunique)
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("index \"%s\" is unique, and needs no guard", guard.index));
-    if (guard.on_duplicate == OnDuplicate::skip && table->rd_rel->relispartition)
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("a guard on partition \"%s\" cannot skip duplicates",
-                       RelationGetRelationName(table)),
-                errdetail("A row that moves in from another partition would be lost."),
-                errhint("Guard an index of the partitioned table."));
     // These raise what a writer would. Planning an expression can run the owner's functions.
     create<KeyedTable>(*create<Dependencies>(), guard.table, index_id, guard.index);
     as_role(table->rd_rel->relowner,
@@ -92,11 +85,10 @@ void check_guardable(const GuardDefinition &guard, Oid index_id) {
 
 } // namespace
 
-void raise_inheritance(const GuardDefinition &guard) {
+void raise_inheritance(const char *guard) {
     ereport(
         ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-        errmsg("guard \"%s\" cannot cover the inheritance children of table \"%s\"", guard.index,
-               get_rel_name(guard.table)),
+        errmsg("guard \"%s\" cannot cover inheritance children", guard),
         errdetail("An index has no entries for the rows of a child or of a hypertable's chunk."),
         errhint("Send the rows through a stream: see advisory_ingest.create_stream()."));
     pg_unreachable();
@@ -112,7 +104,7 @@ void set_guard(Oid index, OnDuplicate on_duplicate, bool nulls_distinct) {
     check_guardable(guard, index);
     write_triggers(guard);
     // More rows may now count as equal, or the triggers may have been off.
-    guard.note_progress(nullptr);
+    guard.forget_clean_up();
 }
 
 void drop_guard(Oid index, bool if_exists) {

@@ -14,6 +14,6 @@ size_t map_guard(Oid index);
 void rename_index_of(GuardDefinition guard, const char *name);
 void rename_triggers_of(const GuardDefinition &guard, Oid new_parent);
 
-[[noreturn]] void raise_inheritance(const GuardDefinition &guard);
+[[noreturn]] void raise_inheritance(const char *guard);
 
 } // namespace advisory_ingest::guard

@@ -20,7 +20,7 @@ namespace advisory_ingest::guard {
 
 // Returns false if the row is to be skipped.
 bool claim_key(const TriggerData &event, FmgrInfo &call);
-bool needs_recheck(Oid partition, ItemPointerData position, std::string_view guard);
+bool needs_recheck(Oid partition, std::string_view guard);
 void recheck_key(const TriggerData &event, FmgrInfo &call);
 
 } // namespace advisory_ingest::guard

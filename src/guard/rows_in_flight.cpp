@@ -67,25 +67,15 @@ void add(const RowInFlight &row) {
         in_context(TopMemoryContext, [] { rows.reserve(8); });
         RegisterResourceReleaseCallback(end_of_resource_owner, nullptr);
     }
-    bool has_namesake = false;
-    for (RowInFlight &outer : rows) {
-        if (same_guard(*outer.table, *row.table)) {
-            // A transaction's locks do not hold up its own nested statements.
-            outer.needs_recheck |= outer.lock.has_value();
-        } else if (outer.partition == row.partition && same_name(*outer.table, *row.table)) {
-            // Guards at two levels, in two schemas: take_stored() cannot tell their rows apart.
-            outer.needs_recheck = has_namesake = true;
-        }
-    }
-    if (row.lock)
-        note_taken(*row.table, *row.lock);
     rows.push_back(row);
-    rows.back().needs_recheck |= has_namesake;
-}
-
-void note_taken(const KeyedTable &table, const LockId &key) {
-    for (RowInFlight &outer : rows)
-        outer.old_key_is_taken |= outer.old_key == key && same_guard(*outer.table, table);
+    for (RowInFlight &outer : std::span(rows).first(rows.size() - 1)) {
+        if (same_guard(*outer.table, *row.table))
+            // A transaction's locks do not hold up its own nested statements.
+            outer.needs_recheck = true;
+        else if (outer.partition == row.partition && same_name(*outer.table, *row.table))
+            // Guards at two levels, in two schemas: take_stored() cannot tell their rows apart.
+            outer.needs_recheck = rows.back().needs_recheck = true;
+    }
 }
 
 std::optional<RowInFlight> take_previous(const RowInFlight &next) {

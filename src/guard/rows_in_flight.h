@@ -17,21 +17,10 @@ struct RowInFlight {
     Oid index = InvalidOid;
     const KeyMaker *keys = nullptr; // for stored rows of that partition
 
-    ItemPointerData replaces{}; // for an update, the old version
-    // Between two partitions a row holds no key, and a nested statement can take the old one.
-    std::optional<LockId> old_key = std::nullopt; // not locked
-    bool old_key_is_taken = false;
+    ItemPointerData replaces{};                   // for an update, the old version
     std::optional<uint64> new_key = std::nullopt; // its hash, if it is new to the partition
     std::optional<LockId> lock = std::nullopt;
     bool needs_recheck = true;
-    // For a row that moves, and whose key could yet change. If it does not, the row is spared the
-    // second check, which an old duplicate would fail.
-    struct Origin {
-        Oid partition;
-        ItemPointerData position;
-        const KeyMaker *keys;
-    };
-    std::optional<Origin> should_have_key_of = std::nullopt;
     ResourceOwner owner = CurrentResourceOwner;
 
     void unlock() const;
@@ -44,9 +33,6 @@ void watch(MemoryContext statement);
 
 // Takes over the row's lock.
 void add(const RowInFlight &row);
-
-// Tells the rows of outer statements that a row has taken the key with that lock.
-void note_taken(const KeyedTable &table, const LockId &key);
 
 // Both leave it to the caller to unlock the row.
 std::optional<RowInFlight> take_previous(const RowInFlight &next);

@@ -3,6 +3,8 @@
 #include "catalog/indexes.h"
 #include "keyed_rows/row_finder.h"
 #include "keys/json_rows.h"
+#include "server/rights.h"
+#include "server/row_security.h"
 
 namespace advisory_ingest::keyed_rows {
 
@@ -16,20 +18,6 @@ struct Outcome {
     bool created;
     NullableDatum result;
 };
-
-// Sees what a new statement would see, earlier calls included.
-RowFinder::Lookup look_up(const RowFinder &finder, IndexKey key, Returning returning) {
-    CommandCounterIncrement();
-    PushActiveSnapshot(GetTransactionSnapshot());
-    const RowFinder::Lookup found = finder.find(key, returning);
-    PopActiveSnapshot();
-    return found;
-}
-
-bool may_insert(Oid table) {
-    return pg_class_aclcheck(table, GetUserId(), ACL_INSERT) == ACLCHECK_OK ||
-           pg_attribute_aclcheck_all(table, GetUserId(), ACL_INSERT, ACLMASK_ANY) == ACLCHECK_OK;
-}
 
 // One call's hold on its table.
 class Call {
@@ -80,6 +68,39 @@ private:
         fruitless_inserts_ = 0;
     }
 
+    // What a query of the table would return for the row; nothing if it would not show the row.
+    std::optional<NullableDatum> result_for(const RowFinder::Found &found) {
+        Datum *values = found.row.values.data();
+        bool *nulls = found.row.nulls.data();
+        in_context(context_, [&] {
+            if (policy_ == nullptr && check_enable_rls(table_, InvalidOid, false) == RLS_ENABLED)
+                policy_ =
+                    create<RowExpression>(relation_, policy_condition(relation_, ACL_SELECT_CHR));
+            if (whole_row_ == nullptr && returning_ == Returning::row &&
+                compat::has_virtual_columns(relation_))
+                whole_row_ = create<RowExpression>(
+                    relation_, &makeVar(1, 0, relation_->rd_rel->reltype, -1, InvalidOid, 0)->xpr);
+        });
+        if (found.is_detaching ||
+            (policy_ != nullptr && !policy_->is_true(values, nulls, found.partition)))
+            return std::nullopt;
+        return whole_row_ != nullptr ? whole_row_->evaluate(values, nulls, found.partition)
+                                     : finder_->result_for(found.row, returning_);
+    }
+
+    // Sees what a new statement would see, earlier calls included. Also tells whether any row has
+    // the key, be it hidden.
+    std::pair<std::optional<NullableDatum>, bool> look_up(IndexKey key) {
+        CommandCounterIncrement();
+        PushActiveSnapshot(GetTransactionSnapshot());
+        const Vector<RowFinder::Found> rows = finder_->find(key);
+        std::optional<NullableDatum> result;
+        for (size_t i = 0; i < rows.size() && !result; i++)
+            result = result_for(rows[i]);
+        PopActiveSnapshot();
+        return {result, !rows.empty()};
+    }
+
     // Answers for the current row if its key is present. If not, claims the key and returns true.
     bool find_or_claim() {
         in_scratch(key_scratch_, [&] {
@@ -88,7 +109,7 @@ private:
             if (finder_->last_key_was_new)
                 claim_if_plainly_new(key);
             while (!claim_) {
-                const auto [result, is_taken] = look_up(*finder_, key, returning_);
+                const auto [result, is_taken] = look_up(key);
                 finder_->last_key_was_new = !is_taken;
                 if (result) {
                     answer(false, *result);
@@ -159,8 +180,7 @@ private:
             return;
         }
         locks::release(lock);
-        if (is_after_snapshot(holders.writer) &&
-            check_enable_rls(table_, InvalidOid, true) == RLS_ENABLED)
+        if (is_after_snapshot(holders.writer) && policies_apply(table_))
             rehearse_insert();
         require_visible_writer(table.subject(), holders.writer);
     }
@@ -188,6 +208,8 @@ private:
     Relation relation_;
     Returning returning_;
     RowFinder *finder_;
+    RowExpression *policy_ = nullptr;
+    RowExpression *whole_row_ = nullptr; // with its virtual columns
     MemoryContext context_ = CurrentMemoryContext;
     MemoryContext key_scratch_ = create_scratch_context();
 
@@ -232,8 +254,9 @@ NullableDatum get_or_create_id(Oid target, const Argument &key) {
     if (get_rel_name(target) == nullptr)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
                 errmsg("relation with OID %u does not exist", target));
-    Call call = is_index(target) ? Call(table_of_index(target), target, Returning::id)
-                                 : Call(target, InvalidOid, Returning::id);
+    const Oid table = IndexGetRelation(target, true);
+    Call call = OidIsValid(table) ? Call(table, target, Returning::id)
+                                  : Call(target, InvalidOid, Returning::id);
     return call.get_or_create(std::array{call.finder().read_key(key)}, std::array<size_t, 1>{})[0]
         .result;
 }

@@ -5,7 +5,7 @@
 
 namespace advisory_ingest::keyed_rows {
 
-// The columns that tell the older of two twins: the id, or else the primary key.
+// The columns that tell the older of two rows with one key: the id, or else the primary key.
 struct RowIdentity {
     AttrNumber id = InvalidAttrNumber; // the integer primary key, or else the one serial column
     Vector<AttrNumber> columns;

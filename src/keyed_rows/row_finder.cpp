@@ -2,7 +2,6 @@
 
 #include "catalog/guard_definition.h"
 #include "catalog/indexes.h"
-#include "catalog/inheritance.h"
 #include "server/list.h"
 #include "server/rights.h"
 
@@ -47,42 +46,12 @@ Expression *make_object_to_row(TupleDesc description) {
                                               InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)));
 }
 
-int64 integer_value(Datum value, size_t length) {
-    return length == sizeof(int16)   ? DatumGetInt16(value)
-           : length == sizeof(int32) ? DatumGetInt32(value)
-                                     : DatumGetInt64(value);
-}
-
-bool has_virtual_columns(TupleDesc description) {
-    for (int i = 0; i < description->natts; i++)
-        if (const char kind = TupleDescAttr(description, i)->attgenerated;
-            kind != '\0' && kind != ATTRIBUTE_GENERATED_STORED)
-            return true;
-    return false;
-}
-
 AttrNumber column_named(TupleDesc description, std::string_view name) {
     for (int i = 0; i < description->natts; i++)
         if (const auto *column = TupleDescAttr(description, i);
             !column->attisdropped && name == NameStr(column->attname))
             return column->attnum;
     return InvalidAttrNumber;
-}
-
-// A partition can have its columns in another order than the table at the top.
-Row row_from(HeapTuple tuple, Relation partition, TupleDesc top) {
-    TupleDesc own = RelationGetDescr(partition);
-    const Row row = Row::of_nulls(top);
-    for (int i = 0; i < top->natts; i++) {
-        if (TupleDescAttr(top, i)->attisdropped)
-            continue;
-        const char *name = NameStr(TupleDescAttr(top, i)->attname);
-        const bool is_in_place =
-            i < own->natts && strcmp(name, NameStr(TupleDescAttr(own, i)->attname)) == 0;
-        row.values[i] =
-            heap_getattr(tuple, is_in_place ? i + 1 : column_named(own, name), own, &row.nulls[i]);
-    }
-    return row;
 }
 
 } // namespace
@@ -114,7 +83,6 @@ RowFinder::RowFinder(Dependencies &dependencies, Oid table, Oid named_index) {
                 errmsg("get-or-create cannot look into the chunks of hypertable \"%s\"",
                        RelationGetRelationName(relation)));
     description_ = CreateTupleDescCopy(RelationGetDescr(relation));
-    has_virtual_columns_ = has_virtual_columns(RelationGetDescr(relation));
     identity_ = RowIdentity::of(relation);
     const auto [index, name] = OidIsValid(named_index) ? NamedIndex::of(table, named_index)
                                                        : choose_index(relation, identity_);
@@ -136,17 +104,6 @@ RowFinder::RowFinder(Dependencies &dependencies, Oid table, Oid named_index) {
     index_close(index_relation, AccessShareLock);
     table_close(relation, NoLock);
 
-    const auto fetch = [&](Returning returning) {
-        return Statement::make(
-            psprintf("SELECT %s FROM %s AS target WHERE tableoid OPERATOR(pg_catalog.=) $1"
-                     " AND ctid OPERATOR(pg_catalog.=) $2",
-                     result_expression(description_, identity_.id, returning),
-                     qualified_name(table)),
-            {OIDOID, TIDOID});
-    };
-    fetch_row_ = fetch(Returning::row);
-    if (identity_.id != InvalidAttrNumber)
-        fetch_id_ = fetch(Returning::id);
     object_to_row_ = make_object_to_row(description_);
     scratch_row_ = MakeSingleTupleTableSlot(description_, &TTSOpsVirtual);
 }
@@ -279,60 +236,49 @@ bool RowFinder::is_older(const Found &left, const Found &right) const {
                                     const_cast<ItemPointer>(&right.position)) < 0;
 }
 
-RowFinder::Lookup RowFinder::find(IndexKey key, Returning returning) const {
-    Vector<Found> twins;
-    bool is_taken = false;
+Vector<RowFinder::Found> RowFinder::find(IndexKey key) const {
+    Vector<Found> rows;
     const auto start = [&] {
         table_->require_usable_in_snapshot();
-        twins.clear();
-        is_taken = false;
+        rows.clear();
     };
     const auto visit = [&](const Partition &partition, Relation relation, TupleTableSlot *version) {
         ItemPointerData position = version->tts_tid;
         // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
         if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), version))
             return true;
-        is_taken = true;
-        if (partition.is_detaching)
-            return true;
-        // The row's toasted values are read later.
-        if (partition.table != table_->table())
+        HeapTuple tuple = ExecCopySlotHeapTuple(version);
+        TupleDesc layout = RelationGetDescr(relation);
+        if (partition.table != table_->table()) {
+            // The row's toasted values are read later.
             LockRelationOid(partition.table, AccessShareLock);
-        twins.push_back({row_from(ExecCopySlotHeapTuple(version), relation, description_),
-                         partition.table, position});
+            if (TupleConversionMap *map = convert_tuples_by_name(layout, description_)) {
+                tuple = execute_attr_map_tuple(tuple, map);
+                layout = description_;
+            }
+        }
+        const Row row = Row::of_nulls(description_);
+        heap_deform_tuple(tuple, layout, row.values.data(), row.nulls.data());
+        rows.push_back({row, partition.table, position, partition.is_detaching});
         return true;
     };
     table_->for_each_version({.key = key, .is_likely_present = !last_key_was_new}, start, visit);
-
-    std::ranges::sort(twins, [&](auto &left, auto &right) { return is_older(left, right); });
-    for (const Found &twin : twins)
-        if (const std::optional<NullableDatum> result = result_for(twin, returning))
-            return {result, true};
-    return {std::nullopt, is_taken};
+    std::ranges::sort(rows, [&](auto &left, auto &right) { return is_older(left, right); });
+    return rows;
 }
 
-std::optional<NullableDatum> RowFinder::result_for(const Found &found, Returning returning) const {
-    if (has_virtual_columns_ ||
-        check_enable_rls(table_->table(), InvalidOid, false) == RLS_ENABLED) {
-        std::optional<NullableDatum> result;
-        const std::array place{ObjectIdGetDatum(found.partition), PointerGetDatum(&found.position)};
-        with_spi([&] {
-            (returning == Returning::id ? fetch_id_ : fetch_row_)
-                ->run(place, {.snapshot = GetActiveSnapshot(), .read_only = true});
-            result = statement_result();
-        });
-        return result;
-    }
-
-    const auto [values, nulls] = found.row;
+NullableDatum RowFinder::result_for(const Row &row, Returning returning) const {
     if (returning == Returning::row)
-        return NullableDatum{
-            HeapTupleGetDatum(heap_form_tuple(description_, values.data(), nulls.data())), false};
+        return {
+            HeapTupleGetDatum(heap_form_tuple(description_, row.values.data(), row.nulls.data())),
+            false};
     const int id = identity_.id - 1;
-    return NullableDatum{nulls[id] ? 0
-                                   : Int64GetDatum(integer_value(
-                                         values[id], TupleDescAttr(description_, id)->attlen)),
-                         nulls[id]};
+    const int length = TupleDescAttr(description_, id)->attlen;
+    const Datum value = row.values[id];
+    return {length == sizeof(int64)   ? value
+            : length == sizeof(int32) ? Int64GetDatum(DatumGetInt32(value))
+                                      : Int64GetDatum(DatumGetInt16(value)),
+            row.nulls[id]};
 }
 
 } // namespace advisory_ingest::keyed_rows

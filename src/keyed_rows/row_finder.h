@@ -24,23 +24,20 @@ public:
 
     // Raises unless the caller may read the key, and the id or the whole row.
     void require_select(Returning returning) const;
-    // Of the rows with the key in the active snapshot, the oldest that a query would return.
-    struct Lookup {
-        std::optional<NullableDatum> result;
-        bool is_taken; // also by a row that row security or DETACH CONCURRENTLY hides
-    };
-    Lookup find(IndexKey key, Returning returning) const;
 
-    bool last_key_was_new = false;
-
-private:
     struct Found {
         Row row;
         Oid partition;
         ItemPointerData position;
+        bool is_detaching;
     };
-    // Nothing if row security hides the row.
-    std::optional<NullableDatum> result_for(const Found &found, Returning returning) const;
+    // The rows with the key in the active snapshot, the oldest first, whatever row security says.
+    Vector<Found> find(IndexKey key) const;
+    NullableDatum result_for(const Row &row, Returning returning) const;
+
+    bool last_key_was_new = false;
+
+private:
     void read_index(Relation table, Relation index, bool nulls_distinct);
     void compute_key(WantedRow &wanted, const Position &position) const;
     bool is_older(const Found &left, const Found &right) const;
@@ -49,9 +46,6 @@ private:
     TupleDesc description_;
     RowIdentity identity_;
     RowWriter *writer_;
-    Statement *fetch_id_ = nullptr;
-    Statement *fetch_row_;
-    bool has_virtual_columns_ = false;
     Expression *object_to_row_;
     KeyMaker *keys_ = nullptr;
     KeyReader *key_reader_ = nullptr;

@@ -43,31 +43,14 @@ Row Row::of_nulls(TupleDesc description) {
     return row;
 }
 
-const char *result_expression(TupleDesc description, AttrNumber id, Returning returning) {
-    if (returning == Returning::row)
-        return psprintf("ROW(target.*)::%s", format_type_be_qualified(description->tdtypeid));
-    return psprintf("%s::pg_catalog.int8",
-                    quote_identifier(NameStr(TupleDescAttr(description, id - 1)->attname)));
-}
-
-std::optional<NullableDatum> statement_result() {
-    if (SPI_processed == 0)
-        return std::nullopt;
-    const std::optional<Datum> field = result_field(0, 0);
-    const auto *type = TupleDescAttr(SPI_tuptable->tupdesc, 0);
-    return NullableDatum{field ? datumCopy(*field, type->attbyval, type->attlen) : 0, !field};
-}
-
 RowWriter::RowWriter(Relation table, Relation index, AttrNumber id)
     : plans_(RelationGetRelid(table), columns_of(table)), has_rules_(table->rd_rules != nullptr) {
     const char *on_conflict = on_conflict_clause(index);
-    const auto ending = [&](Returning returning) {
-        return psprintf("%s RETURNING %s", on_conflict,
-                        result_expression(RelationGetDescr(table), id, returning));
-    };
-    return_row_ = ending(Returning::row);
+    return_row_ = psprintf("%s RETURNING ROW(target.*)::%s", on_conflict,
+                           format_type_be_qualified(table->rd_rel->reltype));
     if (id != InvalidAttrNumber)
-        return_id_ = ending(Returning::id);
+        return_id_ = psprintf("%s RETURNING %s::pg_catalog.int8", on_conflict,
+                              quote_identifier(get_attname(RelationGetRelid(table), id, false)));
 }
 
 // A rule can read its input in any way, and return any number of rows for one.

@@ -23,11 +23,6 @@ struct WantedRow {
 
 enum class Returning { id, row };
 
-// The expression that yields it from the table "target".
-const char *result_expression(TupleDesc description, AttrNumber id, Returning returning);
-// A copy of what the last statement returned, if it returned a row.
-std::optional<NullableDatum> statement_result();
-
 class RowWriter {
 public:
     RowWriter(Relation table, Relation index, AttrNumber id);

@@ -9,19 +9,6 @@ namespace advisory_ingest {
 // because it fails the index's predicate or has a null that counts as distinct.
 using IndexKey = std::span<const NullableDatum>;
 
-// A key as the server's functions take it.
-struct KeyArrays {
-    std::array<Datum, INDEX_MAX_KEYS> values;
-    std::array<bool, INDEX_MAX_KEYS> nulls;
-
-    static KeyArrays of(IndexKey key) {
-        KeyArrays arrays{};
-        std::ranges::transform(key, arrays.values.begin(), &NullableDatum::value);
-        std::ranges::transform(key, arrays.nulls.begin(), &NullableDatum::isnull);
-        return arrays;
-    }
-};
-
 // Equality and order as the index's operator classes and collations define them.
 class KeyRules {
 public:

@@ -267,18 +267,20 @@ Holders KeyedTable::lock_and_count(const KeySearch &search) const {
 }
 
 // The lock orders this probe after any writer who has missed the row and is yet to store its own.
-void KeyedTable::require_unique(IndexKey key, ChangingRow changing) const {
+bool KeyedTable::is_duplicate(IndexKey key, ChangingRow changing) const {
     const LockId lock = lock_for(key);
     const Holders holders = lock_and_count(
         {.key = key, .is_likely_present = true, .lock = &lock, .enough = 2, .changing = changing});
     locks::release(lock);
-    if (holders.count > 1)
-        raise_duplicate(key);
+    return holders.count > 1;
 }
 
 // Word for word a unique index's error, which is how ORMs recognise it. It waits for no lock.
-void KeyedTable::raise_duplicate(IndexKey key) const {
-    auto [values, nulls] = KeyArrays::of(key);
+void KeyedTable::raise_duplicate(IndexKey key, const char *why_not_skipped) const {
+    std::array<Datum, INDEX_MAX_KEYS> values{};
+    std::array<bool, INDEX_MAX_KEYS> nulls{};
+    std::ranges::transform(key, values.begin(), &NullableDatum::value);
+    std::ranges::transform(key, nulls.begin(), &NullableDatum::isnull);
     const Oid index = partitions().index();
     // Null also if the caller may not read the key.
     const char *shown =
@@ -288,6 +290,8 @@ void KeyedTable::raise_duplicate(IndexKey key) const {
     ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
             errmsg("duplicate key value violates unique constraint \"%s\"", subject_.name),
             shown != nullptr ? errdetail("Key %s already exists.", shown) : 0,
+            why_not_skipped != nullptr ? errhint("The row was not skipped: %s.", why_not_skipped)
+                                       : 0,
             err_generic_string(PG_DIAG_SCHEMA_NAME, get_namespace_name(get_rel_namespace(table()))),
             err_generic_string(PG_DIAG_TABLE_NAME, get_rel_name(table())),
             err_generic_string(PG_DIAG_CONSTRAINT_NAME, subject_.name));

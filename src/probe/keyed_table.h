@@ -77,9 +77,9 @@ public:
     // The caller keeps out new partitions, and releases the lock.
     Holders lock_and_count(const KeySearch &search) const;
 
-    // Raises if more than one row holds the key of a row that is already stored.
-    void require_unique(IndexKey key, ChangingRow changing) const;
-    [[noreturn]] void raise_duplicate(IndexKey key) const;
+    // Whether more than one row holds the key of a row that is already stored.
+    bool is_duplicate(IndexKey key, ChangingRow changing) const;
+    [[noreturn]] void raise_duplicate(IndexKey key, const char *why_not_skipped = nullptr) const;
 
     // If true, no row has the key and no snapshot shows one with it. False proves nothing. Waits
     // for nothing.

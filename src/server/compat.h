@@ -44,20 +44,30 @@ inline bool owns_schema(Oid schema, Oid role) {
 #endif
 }
 
-inline List *tables_deleted_from(const EState &statement) {
+// Those that the statement can update or delete from.
+inline List *tables_changed_by(const PlannedStmt &statement) {
 #if PG_VERSION_NUM >= 160000
     using Checked = RTEPermissionInfo;
-    const List *checked = statement.es_plannedstmt->permInfos;
+    const List *checked = statement.permInfos;
 #else
     using Checked = RangeTblEntry;
-    const List *checked = statement.es_plannedstmt->rtable;
+    const List *checked = statement.rtable;
 #endif
     List *tables = NIL;
     for (int i = 0; i < list_length(checked); i++)
         if (const auto *table = static_cast<const Checked *>(list_nth(checked, i));
-            (table->requiredPerms & ACL_DELETE) != 0)
+            (table->requiredPerms & ACL_DELETE) != 0 || !bms_is_empty(table->updatedCols))
             tables = lappend_oid(tables, table->relid);
     return tables;
+}
+
+// Whether this transaction has truncated or rewritten it.
+inline bool has_new_file(Relation relation) {
+#if PG_VERSION_NUM >= 160000
+    return relation->rd_firstRelfilelocatorSubid != InvalidSubTransactionId;
+#else
+    return relation->rd_firstRelfilenodeSubid != InvalidSubTransactionId;
+#endif
 }
 
 inline bool may_become(Oid role) {
@@ -131,15 +141,20 @@ inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *conte
 #endif
 }
 
-// Puts the entry whose resno is a column's number in place of that column of range table entry 1.
-inline Node *replace_columns(Node *expression, List *entries) {
-    bool has_sublinks = true;
+// For an expression over range table entry 1.
+inline Node *expand_virtual_columns(Node *expression, [[maybe_unused]] Relation table) {
 #if PG_VERSION_NUM >= 180000
-    return ReplaceVarsFromTargetList(expression, 1, 0, nullptr, entries, 0,
-                                     REPLACEVARS_REPORT_ERROR, 0, &has_sublinks);
+    return expand_generated_columns_in_expr(expression, table, 1);
 #else
-    return ReplaceVarsFromTargetList(expression, 1, 0, nullptr, entries, REPLACEVARS_REPORT_ERROR,
-                                     0, &has_sublinks);
+    return expression;
+#endif
+}
+
+inline bool has_virtual_columns([[maybe_unused]] Relation table) {
+#if PG_VERSION_NUM >= 180000
+    return table->rd_att->constr != nullptr && table->rd_att->constr->has_generated_virtual;
+#else
+    return false;
 #endif
 }
 

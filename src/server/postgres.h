@@ -35,6 +35,7 @@ extern "C" {
 #include <access/sysattr.h>
 #include <access/table.h>
 #include <access/tableam.h>
+#include <access/tupconvert.h>
 #include <access/twophase.h>
 #include <access/visibilitymap.h>
 #include <access/xact.h>

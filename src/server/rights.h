@@ -26,4 +26,10 @@ inline bool may_select(Oid table, std::span<const AttrNumber> columns) {
                             : std::ranges::all_of(columns, may_select_column));
 }
 
+// Into any column.
+inline bool may_insert(Oid table) {
+    return pg_class_aclcheck(table, GetUserId(), ACL_INSERT) == ACLCHECK_OK ||
+           pg_attribute_aclcheck_all(table, GetUserId(), ACL_INSERT, ACLMASK_ANY) == ACLCHECK_OK;
+}
+
 } // namespace advisory_ingest

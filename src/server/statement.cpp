@@ -1,5 +1,7 @@
 #include "server/statement.h"
 
+#include "server/scopes.h"
+
 namespace advisory_ingest {
 
 Statement *Statement::make(const char *sql, std::span<const Oid> parameter_types) {
@@ -56,6 +58,22 @@ void Statement::run_into(DestReceiver &receiver, std::span<const Datum> values,
     for (size_t i = 0; i < values.size(); i++)
         options.params->params[i] = {values[i], nulls[i], PARAM_FLAG_CONST, parameter_types_[i]};
     with_plan([&] { return SPI_execute_plan_extended(plan_, &options); });
+}
+
+uint64 run_on_latest(Oid role, const char *sql, std::initializer_list<int64> parameters) {
+    Vector<Oid> types;
+    Vector<Datum> values;
+    for (const int64 parameter : parameters) {
+        types.push_back(INT8OID);
+        values.push_back(Int64GetDatum(parameter));
+    }
+    uint64 rows = 0;
+    as_role(role, [&] {
+        with_spi([&] {
+            rows = Statement::make(sql, types)->run(values, {.snapshot = GetLatestSnapshot()});
+        });
+    });
+    return rows;
 }
 
 std::optional<Datum> result_field(uint64 row, int column) {

@@ -84,6 +84,10 @@ private:
     MemoryContextCallback free_plan_{};
 };
 
+// Runs one of our own statements once, as that role, on all that is committed by now, and with only
+// the server's schema on the path. Its parameters are bigint. Returns the number of rows.
+uint64 run_on_latest(Oid role, const char *sql, std::initializer_list<int64> parameters);
+
 // A field of the last statement's result, counting both from 0; nothing if it is null.
 std::optional<Datum> result_field(uint64 row, int column);
 

@@ -6,8 +6,6 @@ namespace advisory_ingest {
 
 namespace {
 
-constexpr const char *policy_source = "row-level security policy";
-
 void require_grants(const Target &target) {
     const Oid role = GetUserId();
     if (!compat::may_use_schema(target.schema(), role))
@@ -21,35 +19,6 @@ void require_grants(const Target &target) {
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(target.table()));
 }
 
-bool applies_to_callers_inserts(const RowSecurityPolicy &policy) {
-    const std::span roles(reinterpret_cast<const Oid *>(ARR_DATA_PTR(policy.roles)),
-                          ARR_DIMS(policy.roles)[0]);
-    return (policy.polcmd == '*' || policy.polcmd == ACL_INSERT_CHR) &&
-           std::ranges::any_of(roles, [](Oid role) {
-               return role == ACL_ID_PUBLIC || has_privs_of_role(GetUserId(), role);
-           });
-}
-
-Expr *constant(bool value) {
-    return reinterpret_cast<Expr *>(makeBoolConst(value, false));
-}
-
-// What a new row must satisfy: any permissive policy, and every restrictive one.
-Expr *insert_condition(Relation table) {
-    List *permissive = lappend(NIL, constant(false));
-    List *restrictive = NIL;
-    for (const ListCell &cell : cells(table->rd_rsdesc->policies)) {
-        const auto &policy = *static_cast<const RowSecurityPolicy *>(cell.ptr_value);
-        const Expr *check =
-            policy.with_check_qual != nullptr ? policy.with_check_qual : policy.qual;
-        if (check == nullptr || !applies_to_callers_inserts(policy))
-            continue;
-        List *&group = policy.permissive ? permissive : restrictive;
-        group = lappend(group, copyObjectImpl(check));
-    }
-    return make_andclause(lappend(restrictive, make_orclause(permissive)));
-}
-
 } // namespace
 
 TargetRights::TargetRights(const Target &target, bool has_rows)
@@ -58,9 +27,12 @@ TargetRights::TargetRights(const Target &target, bool has_rows)
     if (check_enable_rls(target.table(), InvalidOid, false) != RLS_ENABLED)
         return;
     Relation table = table_open(target.table(), NoLock);
-    Expr *condition = insert_condition(table);
+    policy_ = create<RowExpression>(table, on_key_alone(policy_condition(table, ACL_INSERT_CHR)));
+    scratch_ = create_scratch_context();
+    values_ = allocate_zeroed<Datum>(RelationGetNumberOfAttributes(table));
+    nulls_ = allocate<bool>(values_.size());
+    std::ranges::fill(nulls_, true);
     table_close(table, NoLock);
-    plan_policy(on_key_alone(condition));
 }
 
 // Replaces each term that reads a column outside the key by a constant.
@@ -78,67 +50,30 @@ Expr *TargetRights::on_key_alone(Expr *condition) {
                                               &TargetColumn::number);
         if (column == target_.key().end()) {
             reads_other_columns_ = true;
-            return constant(has_rows_);
+            return reinterpret_cast<Expr *>(makeBoolConst(has_rows_, false));
         }
         parts_read_.push_back(column - target_.key().begin());
     }
     return condition;
 }
 
-// SELECT condition, with a parameter for each key column. It is built as a tree: as text, its names
-// would be looked up again, with the caller's path and rights.
-void TargetRights::plan_policy(Expr *condition) {
-    List *parameters = NIL;
-    key_ = makeParamList(static_cast<int>(target_.key().size()));
-    for (const TargetColumn &column : target_.key()) {
-        Param *parameter = makeNode(Param);
-        parameter->paramkind = PARAM_EXTERN;
-        parameter->paramid = list_length(parameters) + 1;
-        parameter->paramtype = column.type.type;
-        parameter->paramtypmod = column.type.typmod;
-        parameter->paramcollid = column.collation;
-        key_->params[parameter->paramid - 1] = {0, false, 0, column.type.type};
-        parameters = lappend(parameters, makeTargetEntry(reinterpret_cast<Expr *>(parameter),
-                                                         column.number, nullptr, false));
-    }
-    Node *test = compat::replace_columns(reinterpret_cast<Node *>(condition), parameters);
-
-    Query *query = makeNode(Query);
-    query->commandType = CMD_SELECT;
-    query->canSetTag = true;
-    query->jointree = makeFromExpr(NIL, nullptr);
-    query->targetList =
-        lappend(NIL, makeTargetEntry(reinterpret_cast<Expr *>(test), 1, nullptr, false));
-    query->hasSubLinks = checkExprHasSubLink(test);
-    AcquireRewriteLocks(query, true, false);
-    policy_ = pg_plan_query(linitial_node(Query, QueryRewrite(query)), policy_source, 0, nullptr);
-}
-
 void TargetRights::evaluate_policy(Key key) {
     // A batch tends to be one tenant's.
     if (key_has_passed_ && std::ranges::all_of(parts_read_, [&](size_t part) {
-            const ParamExternData &last = key_->params[part];
-            const TypeCacheEntry &type = *lookup_type_cache(last.ptype, 0);
-            return datumIsEqual(key[part], last.value, type.typbyval, type.typlen);
+            const TargetColumn &column = target_.key()[part];
+            const TypeCacheEntry &type = *lookup_type_cache(column.type.type, 0);
+            return datumIsEqual(key[part], values_[column.number - 1], type.typbyval, type.typlen);
         }))
         return;
     key_has_passed_ = false;
-    for (size_t part = 0; part < key.size(); part++)
-        key_->params[part].value = key[part];
-
-    const auto note_result = [&](TupleTableSlot *row) {
-        bool is_null = false;
-        key_has_passed_ = DatumGetBool(slot_getattr(row, 1, &is_null)) && !is_null;
-    };
-    Receiver receiver(note_result);
+    for (const size_t part : parts_read_) {
+        values_[target_.key()[part].number - 1] = key[part];
+        nulls_[target_.key()[part].number - 1] = false;
+    }
     PushActiveSnapshot(GetTransactionSnapshot());
-    QueryDesc *run = CreateQueryDesc(policy_, policy_source, GetActiveSnapshot(), InvalidSnapshot,
-                                     &receiver, key_, nullptr, 0);
-    ExecutorStart(run, 0);
-    compat::run_executor(run);
-    ExecutorFinish(run);
-    ExecutorEnd(run);
-    FreeQueryDesc(run);
+    in_scratch(scratch_, [&] {
+        key_has_passed_ = policy_->is_true(values_.data(), nulls_.data(), target_.table());
+    });
     PopActiveSnapshot();
 
     if (!key_has_passed_)

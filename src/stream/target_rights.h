@@ -5,6 +5,7 @@
 // both are checked before the ledger is asked.
 #pragma once
 
+#include "server/row_security.h"
 #include "stream/target_table.h"
 
 namespace advisory_ingest {
@@ -23,13 +24,14 @@ public:
 
 private:
     Expr *on_key_alone(Expr *condition);
-    void plan_policy(Expr *condition);
     void evaluate_policy(Key key);
 
     const Target &target_;
     bool has_rows_;
-    PlannedStmt *policy_ = nullptr;
-    ParamListInfo key_ = nullptr; // the policy's parameters
+    RowExpression *policy_ = nullptr;
+    MemoryContext scratch_ = nullptr;
+    std::span<Datum> values_; // a row with the last key
+    std::span<bool> nulls_;
     bool key_has_passed_ = false;
     Vector<size_t> parts_read_; // of the key, by the policy
     bool reads_other_columns_ = false;

@@ -1,6 +1,7 @@
 """remove_duplicates on tables that are out of the ordinary."""
 
 import pytest
+from psycopg import errors
 
 
 def clean_up(conn, options=""):
@@ -60,6 +61,25 @@ def test_a_predicate_means_the_same_under_any_setting(conn, kind, bound, below, 
     assert conn.value(new_row)
     conn.execute("RESET ALL")
     assert conn.value(definition) == before
+
+
+def test_a_predicate_that_is_read_under_another_path_is_refused(conn):
+    conn.execute(
+        """CREATE TABLE t (id serial, k int, tags int[] DEFAULT '{1}'); CREATE INDEX i ON t (k) WHERE tags @> '{1}';
+           SELECT advisory_ingest.guard_unique('i');
+           CREATE FUNCTION never(int[], int[]) RETURNS boolean IMMUTABLE LANGUAGE sql RETURN false;
+           CREATE OPERATOR @> (LEFTARG = int[], RIGHTARG = int[], FUNCTION = never)"""
+    )
+    build, finish = conn.column("SELECT advisory_ingest.promote('i')")
+    conn.execute(build)
+    with pytest.raises(errors.DuplicateTable):
+        conn.execute(finish)
+
+    conn.execute("DROP INDEX i_unique; SET search_path = pg_catalog")
+    conn.execute(build)
+    conn.execute(f"{finish}; RESET search_path")
+    with pytest.raises(errors.InvalidColumnReference):
+        conn.execute("SELECT get_or_create_id('t', 1)")
 
 
 def test_children_keep_their_periods(conn):

@@ -115,6 +115,51 @@ def test_old_twins_survive_a_new_type_and_new_ones_do_not(db, conn):
     assert conn.column("SELECT k FROM t ORDER BY k") == [1, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "kind, key, rows, change",
+    [
+        ("text", "(k)", "a a b c", "text USING CASE WHEN id > 2 THEN 'b' ELSE id::text END"),
+        ("numeric", "(k)", "1 1.0 2.51 2.52", "varchar(3) USING k::varchar(3)"),
+        ("text", "(k) WHERE length(k) <> 4 AND k <> 'aaa'", "aaaaa aaaaa 1000 1001", "text USING k::varchar(3)"),
+    ],
+    ids=["using", "equal but not identical", "predicate"],
+)
+def test_a_new_type_that_parts_old_duplicates_must_not_make_new_ones(conn, kind, key, rows, change):
+    conn.execute(f"CREATE TABLE t (id serial, k {kind}); INSERT INTO t (k) SELECT string_to_table('{rows}', ' ')::{kind}")
+    conn.execute(guard(key))
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute(f"ALTER TABLE t ALTER k TYPE {change}")
+
+
+def test_a_new_type_must_not_rename_the_guarded_index_of_a_partition(conn):
+    conn.execute(
+        f"""{PARTITIONED}; CREATE INDEX ON t (k); ALTER INDEX t0_k_idx RENAME TO own;
+            SELECT advisory_ingest.guard_unique('own')"""
+    )
+    with pytest.raises(errors.DependentObjectsStillExist):
+        conn.execute("ALTER TABLE t ALTER k TYPE varchar")
+
+
+@pytest.mark.parametrize("kind, value", [("pair", "{}"), ("pair[]", "ARRAY[{}]"), ("wrapped", "ROW({})::wrapped")])
+def test_a_dropped_attribute_of_the_key_makes_it_unchecked(conn, kind, value):
+    conn.execute(
+        f"""CREATE TYPE pair AS (a int, b int); CREATE TYPE wrapped AS (p pair); CREATE TABLE t (k {kind});
+            INSERT INTO t SELECT {value.format('(1, n)::pair')} FROM generate_series(1, 2) n; {guard()}"""
+    )
+    conn.execute(CLEAN_UP)
+    assert conn.value(STATE) == "clean"
+    conn.execute("ALTER TYPE pair DROP ATTRIBUTE b")
+    assert conn.value(STATE) == "unchecked"
+
+
+def test_no_state_is_kept_in_a_comment(conn):
+    conn.execute(f"{PLAIN}; {guard()}")
+    conn.execute(CLEAN_UP)
+    assert conn.column("SELECT description FROM pg_description WHERE classoid = 'pg_trigger'::regclass") == []
+    conn.execute("TRUNCATE advisory_ingest.clean_ups")
+    assert conn.value(STATE) == "unchecked"
+
+
 def test_a_typed_table_is_checked_too(conn):
     conn.execute(
         f"""CREATE TYPE price AS (k numeric); CREATE TABLE t OF price;

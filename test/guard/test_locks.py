@@ -37,6 +37,18 @@ def test_a_writer_keeps_a_few_locks_however_many_partitions_there_are(db, conn, 
             assert writer.value(OWN_LOCKS) < 20
 
 
+def test_a_hit_under_row_security_locks_one_partition_and_no_index(db, conn):
+    create(conn, 30)
+    conn.execute(
+        f"""INSERT INTO t (k, part) VALUES (1, 7); {FILL}; CREATE ROLE reader; GRANT SELECT (id, k) ON t TO reader;
+            ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY seventh ON t USING (part = 7)"""
+    )
+    conn.execute("SET ROLE reader; BEGIN")
+    assert conn.value("SELECT get_or_create_id('t', 1)") == 1
+    locked = "SELECT relation::regclass::text FROM pg_locks WHERE pid = pg_backend_pid() ORDER BY 1"
+    assert [name for name in conn.column(locked) if name and name.startswith("t")] == ["t", "t7"]
+
+
 def test_memory_grows_in_line_with_the_partitions_that_a_transaction_adds(db, conn):
     create(conn, 0)
     sizes = []

@@ -78,7 +78,7 @@ def test_a_types_cast_runs_as_nobody(db, conn):
 def test_only_those_who_can_be_the_owner_run_statements_as_the_owner(db, conn):
     conn.execute(f"{TENANT}; SET ROLE neighbour")
     with pytest.raises(errors.InsufficientPrivilege):
-        conn.execute("SELECT advisory_ingest.run_as_owner('t', 'DELETE FROM t')")
+        conn.execute("SELECT advisory_ingest.run_as_owner('t', 'DELETE FROM t', 'public')")
 
 
 SECRETS = """
@@ -123,6 +123,46 @@ def test_a_role_that_may_not_insert_a_row_does_not_learn_whether_its_key_exists(
 def test_a_row_that_the_policy_allows_is_still_skipped(conn):
     conn.execute(f"{SECRETS.format('')}; {INDEXES['skip']}; SET ROLE writer")
     assert conn.execute("INSERT INTO t (k, tenant) VALUES ('taken', 'writer')").rowcount == 0
+
+
+POLICIES = [
+    "owner = current_user",
+    "to_jsonb(t) ->> 'tenant' = current_user AND tableoid <> 0",
+    "EXISTS (SELECT FROM pg_roles WHERE rolname = t.owner AND rolname = current_user)",
+]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_policies_apply_to_a_partition_with_other_column_numbers(conn, policy):
+    conn.execute(
+        f"""{SECRETS.format(PARTITIONED)}; ALTER TABLE t DETACH PARTITION t0;
+            CREATE TABLE t1 (owner text GENERATED ALWAYS AS (tenant) STORED, part int, tenant text, k text,
+                             id int NOT NULL);
+            ALTER TABLE t ATTACH PARTITION t1 FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+            ALTER TABLE t1 ENABLE ROW LEVEL SECURITY; GRANT INSERT ON t1 TO writer;
+            INSERT INTO t (k, tenant) VALUES ('ours', 'writer'), ('taken', 'theirs');
+            ALTER POLICY own ON t USING ({policy}); {INDEXES['skip']}; SET ROLE writer"""
+    )
+    assert conn.value("SELECT get_or_create_id('t', 'ours')") == 2
+    assert conn.execute("INSERT INTO t (k, tenant) VALUES ('taken', 'writer')").rowcount == 0
+    for statement in "INSERT INTO t (k) VALUES ('taken')", "SELECT get_or_create_id('t', 'taken')":
+        with pytest.raises(errors.InsufficientPrivilege):
+            conn.execute(statement)
+
+
+def test_a_superusers_clean_up_lifts_no_policy_that_a_foreign_key_would_not(db, conn):
+    """Both run the tenant's trigger with forced policies lifted, so the tenant gains nothing by ours."""
+    conn.execute(
+        f"""{TENANT}; SET ROLE tenant;
+            ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY none ON t USING (false);
+            CREATE FUNCTION report() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN RAISE NOTICE 'run by %', row_security_active('t'); RETURN OLD; END $$;
+            DROP TRIGGER noted ON t; CREATE TRIGGER report BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION report();
+            CREATE TABLE above (id int PRIMARY KEY); INSERT INTO above VALUES (1), (2);
+            RESET ROLE; ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES above ON DELETE CASCADE"""
+    )
+    assert "f" in roles_that_run_code(db, "CALL advisory_ingest.remove_duplicates('t_k')")
+    assert "f" in roles_that_run_code(db, "SET ROLE tenant; DELETE FROM above")
 
 
 def test_get_or_create_returns_the_twin_that_the_role_can_see(conn):

@@ -25,13 +25,15 @@ def target(conn, request):
 @pytest.mark.parametrize(
     "form", ["{}", "WITH done AS ({}) SELECT", "DO $$ BEGIN {}; END $$"], ids=["plain", "with", "nested"]
 )
-def test_an_upsert_on_another_index_updates_or_is_refused(db, conn, target, form):
-    upsert = f"""INSERT INTO {target} VALUES (%d, 'a', 0, 'new')
+def test_an_upsert_that_meets_its_key_is_refused(db, conn, target, form):
+    upsert = f"""INSERT INTO {target} VALUES (%d, '%s', 0, 'new')
                  ON CONFLICT (id, part) DO UPDATE SET note = excluded.note"""
-    db.execute(form.format(upsert % 1))
-    assert conn.column("SELECT note FROM t WHERE k = 'a'") == ["new"]
-    with pytest.raises(errors.UniqueViolation, match='"t_k"'):
-        db.execute(form.format(upsert % 9))
+    for number in 1, 9:
+        # Each is the first statement of its connection, which has yet to load the library.
+        with pytest.raises(errors.UniqueViolation, match='"t_k"'):
+            db.execute(form.format(upsert % (number, "a")))
+    db.execute(form.format(upsert % (1, "b")))
+    assert conn.rows("SELECT k, note FROM t WHERE id IN (1, 9)") == [("a", "new")]
 
 
 def test_a_merge_that_could_update_is_refused(conn, target):
@@ -48,12 +50,15 @@ def test_a_merge_that_could_update_is_refused(conn, target):
         "WITH gone AS (DELETE FROM t WHERE id = 1) INSERT INTO {} VALUES (9, 'a')",
         """MERGE INTO {} AS old USING (VALUES (9), (1)) AS new (id) ON old.id = new.id
            WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (new.id, 'a')""",
+        "WITH changed AS (UPDATE t SET k = 'b' WHERE id = 1) INSERT INTO {} VALUES (9, 'a')",
     ],
-    ids=["with", "merge"],
+    ids=["with", "merge", "update"],
 )
-def test_a_row_does_not_give_way_to_one_that_its_statement_deletes(conn, target, statement):
-    conn.execute(statement.format(target))
-    assert conn.column("SELECT id FROM t WHERE k = 'a'") == [9]
+def test_a_row_does_not_give_way_to_one_that_its_statement_takes_away(conn, target, statement):
+    # So that MERGE takes its source in order.
+    conn.execute("SET enable_hashjoin = off; SET enable_mergejoin = off")
+    with pytest.raises(errors.UniqueViolation, match="can also update or delete"):
+        conn.execute(statement.format(target))
 
 
 def test_statements_that_only_insert_still_skip(conn, target):
@@ -63,7 +68,7 @@ def test_statements_that_only_insert_still_skip(conn, target):
         insert,
         f"{insert} ON CONFLICT DO NOTHING",
         f"WITH also AS (INSERT INTO other VALUES (1) ON CONFLICT (n) DO UPDATE SET n = 2) {insert}",
-        f"WITH also AS (UPDATE t SET note = 'seen') {insert}",
+        f"INSERT INTO {target} SELECT id + 10, k FROM t FOR UPDATE",
     ]:
         assert conn.execute(statement).rowcount == 0
     with conn.cursor().copy(f"COPY {target} (id, k) FROM STDIN") as copy:
@@ -86,6 +91,41 @@ def test_an_old_twin_is_not_lost_in_a_move(conn, target, moved, move):
         conn.execute(move.format(moved=moved, target=target))
     conn.execute(move.format(moved="k = 'a'", target=target))
     assert conn.value("SELECT count(*) FROM t") == 3
+
+
+@pytest.mark.parametrize(
+    "removal", ["TRUNCATE t", "TRUNCATE t1", "ALTER TABLE t DETACH PARTITION t1", "DROP TABLE t1"]
+)
+def test_an_old_duplicate_is_not_lost_when_its_partition_is_reloaded(conn, removal):
+    conn.execute(
+        f"""{TABLES['routed'][0]}; CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
+            INSERT INTO t VALUES (1, 'a', 1), (2, 'a', 1); {GUARD}"""
+    )
+    reload = f"CREATE TEMPORARY TABLE aside AS TABLE t; {removal}; INSERT INTO t SELECT a.* FROM aside a"
+    with pytest.raises(errors.UniqueViolation, match="not clean"):
+        conn.execute(reload)
+    assert conn.execute("INSERT INTO t VALUES (3, 'a', 1)").rowcount == 0
+
+    conn.execute("CALL advisory_ingest.remove_duplicates('t_k')")
+    conn.execute(f"{reload}, generate_series(1, 2)")
+    assert conn.rows("SELECT id, k FROM t") == [(1, "a")]
+
+
+@pytest.mark.parametrize(
+    "constraint, error",
+    [
+        ("ALTER note SET NOT NULL", errors.NotNullViolation),
+        ("ADD CHECK (note IS NOT NULL)", errors.CheckViolation),
+        ("ADD loud text NOT NULL GENERATED ALWAYS AS (upper(note)) STORED", errors.NotNullViolation),
+    ],
+)
+def test_a_skipped_row_must_meet_the_tables_constraints(conn, target, constraint, error):
+    conn.execute(f"UPDATE t SET note = ''; ALTER TABLE t {constraint}")
+    with pytest.raises(error):
+        conn.execute(f"INSERT INTO {target} VALUES (9, 'a')")
+    with pytest.raises(error), conn.cursor().copy(f"COPY {target} (id, k) FROM STDIN") as copy:
+        copy.write_row([9, "a"])
+    assert conn.execute(f"INSERT INTO {target} VALUES (9, 'a', 0, '')").rowcount == 0
 
 
 def test_nor_is_one_that_the_same_transaction_wrote_before_the_guard(conn):

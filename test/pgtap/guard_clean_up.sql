@@ -117,7 +117,7 @@ BEGIN
     RETURN (SELECT coalesce(sum(n::numeric), 0)
             FROM jsonb_path_query(plan, 'strict $.**."Rows Removed by Join Filter"') AS n);
 END $$;
-SELECT advisory_ingest.list_losers('big_k', NULL, false, 1, advisory_ingest.start_clean_up('big_k'));
+SELECT advisory_ingest.list_surplus('big_k', NULL, '', false, 1, advisory_ingest.start_clean_up('big_k'));
 SELECT cmp_ok(pg_temp.vain_comparisons(find_child), '<', 10000.0, 'not every loser meets every child')
 FROM advisory_ingest.foreign_key_sql('big_k');
 

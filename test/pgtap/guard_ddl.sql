@@ -23,7 +23,6 @@ SELECT throws_ok('SELECT advisory_ingest.' || call, code, NULL, call) FROM (VALU
     ($$guard_unique('t_invalid')$$, '55000'),
     ($$guard_unique('t_k', 'ignore')$$, '22023'),
     ($$guard_unique('t_k', 'error', NULL)$$, '22004'),
-    ($$guard_unique('january_k_idx', 'skip')$$, '0A000'),
     ($$drop_guard('t_k')$$, '42704'),
     ($$find_duplicates('t')$$, '42809'),
     ($$find_duplicates(NULL)$$, '22004'),

@@ -75,8 +75,8 @@ BEGIN
 END $$;
 CREATE TRIGGER leave_copy BEFORE INSERT ON march FOR EACH ROW EXECUTE FUNCTION leave_copy();
 SELECT pg_temp.is_refused($$UPDATE t SET month = 3, note = k WHERE k = 'a'$$);
-SELECT lives_ok($$UPDATE t SET month = 3, note = 'other' WHERE k = 'twin' AND month = 2$$,
-                'an old twin moves while a trigger takes another key');
+SELECT lives_ok($$UPDATE t SET month = 3, note = 'other' WHERE k = 'a'$$,
+                'a row moves while a trigger takes another key');
 
 CREATE TABLE lone (k text, month int);
 CREATE INDEX lone_k ON lone (k);
@@ -86,6 +86,7 @@ CREATE TABLE sibling PARTITION OF parent FOR VALUES IN (2);
 ALTER TABLE parent ATTACH PARTITION lone FOR VALUES IN (1);
 INSERT INTO parent VALUES ('a', 1), ('a', 2);
 SELECT pg_temp.is_refused('UPDATE parent SET month = 1');
+SELECT is_empty($$INSERT INTO parent VALUES ('a', 1) RETURNING k$$, 'a table skips as a partition too');
 
 -- A partition in another schema, with a guard of its own under the same names
 CREATE SCHEMA tenant;

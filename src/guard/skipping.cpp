@@ -1,0 +1,119 @@
+#include "guard/skipping.h"
+
+#include "locking/locks.h"
+#include "server/list.h"
+#include "server/rights.h"
+
+namespace advisory_ingest::guard {
+
+namespace {
+
+// It blocks nobody. Unlike a variable, it is forgotten at just the right rollback.
+LockId leaving_mark(Oid table) {
+    return {LockKind::guard_partitions, table, 1};
+}
+
+// The statement may name the partition or any table above it. A writer who could insert the row
+// through one of them could learn of its key there. Null if no policy has a say.
+Expr *insert_condition(Relation partition) {
+    const Vector<Oid> tables = table_and_ancestors(RelationGetRelid(partition));
+    const auto is_open = [](Oid table) { return may_insert(table) && !policies_apply(table); };
+    if (std::ranges::none_of(tables, policies_apply) || std::ranges::any_of(tables, is_open))
+        return nullptr;
+    List *conditions = lappend(NIL, makeBoolConst(false, false));
+    for (const Oid table : tables) {
+        Relation named = may_insert(table) ? table_open(table, AccessShareLock) : nullptr;
+        if (named == nullptr)
+            continue;
+        if (policies_apply(table))
+            conditions = list_concat(
+                conditions,
+                map_partition_varattnos(lappend(NIL, policy_condition(named, ACL_INSERT_CHR)), 1,
+                                        partition, named));
+        table_close(named, NoLock);
+    }
+    return make_orclause(conditions);
+}
+
+ExecutorEnd_hook_type next_executor_end = nullptr;
+
+} // namespace
+
+void note_partition_leaving(Oid table) {
+    locks::acquire(leaving_mark(table), ShareLock);
+}
+
+const char *obstacle_to_skipping(const GuardDefinition &guard, Relation partition) {
+    if (IsLogicalWorker() || may_be_restoring())
+        return "a subscription or a restore brings stored rows";
+    if ((compat::has_new_file(partition) || locks::is_held(leaving_mark(guard.table), ShareLock)) &&
+        !guard.is_clean())
+        return "the transaction has truncated the table or removed a partition, and the guard is "
+               "not clean";
+    return nullptr;
+}
+
+Skipper::Skipper(const GuardDefinition &guard, Relation partition) : guard_(guard) {
+    partition_ = makeNode(ResultRelInfo);
+    InitResultRelInfo(partition_, partition, 0, nullptr, 0);
+    if (const TupleConstr *constraints = RelationGetDescr(partition)->constr;
+        constraints != nullptr && constraints->has_generated_stored)
+        generated_ = MakeSingleTupleTableSlot(CreateTupleDescCopy(RelationGetDescr(partition)),
+                                              &TTSOpsVirtual);
+    if (Expr *condition = insert_condition(partition))
+        policy_ = create<RowExpression>(partition, condition);
+
+    // The library is loaded too late for any earlier hook of the connection's first statement.
+    if (next_executor_end == nullptr) {
+        next_executor_end = ExecutorEnd_hook != nullptr ? ExecutorEnd_hook : standard_ExecutorEnd;
+        ExecutorEnd_hook = check_statement;
+    }
+    older_ = std::exchange(newest_, this);
+    on_end_.arg = this;
+    on_end_.func = [](void *ended) {
+        Skipper **link = &newest_;
+        while (*link != ended)
+            link = &(*link)->older_;
+        *link = (*link)->older_;
+    };
+    MemoryContextRegisterResetCallback(statement_, &on_end_);
+}
+
+bool Skipper::try_skip(TupleTableSlot *row) {
+    Relation relation = partition_->ri_RelationDesc;
+    ResetPerTupleExprContext(executor_);
+    if (generated_ != nullptr) {
+        row = ExecCopySlot(generated_, row);
+        row->tts_tableOid = RelationGetRelid(relation);
+        ExecComputeStoredGenerated(partition_, executor_, row, CMD_INSERT);
+    }
+    slot_getallattrs(row);
+    if ((policy_ != nullptr &&
+         !policy_->is_true(row->tts_values, row->tts_isnull, RelationGetRelid(relation))) ||
+        (relation->rd_rel->relispartition &&
+         !ExecPartitionCheck(partition_, row, executor_, false)))
+        return false;
+    if (RelationGetDescr(relation)->constr != nullptr)
+        ExecConstraints(partition_, row, executor_);
+    return has_skipped_ = true;
+}
+
+void Skipper::check_statement(QueryDesc *query) {
+    for (const Skipper *each = newest_; each != nullptr; each = each->older_) {
+        if (!each->has_skipped_ || each->statement_ != query->estate->es_query_cxt)
+            continue;
+        for (const ListCell &changed : cells(compat::tables_changed_by(*query->plannedstmt)))
+            if (table_and_ancestors(lfirst_oid(&changed)).back() ==
+                table_and_ancestors(each->guard_.table).back())
+                ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
+                        errmsg("duplicate key value violates unique constraint \"%s\"",
+                               each->guard_.index),
+                        errdetail("A guard skips no row of a statement that can also update or "
+                                  "delete rows of its table."),
+                        errhint("Insert in a statement of its own, or set the guard to 'error'."),
+                        err_generic_string(PG_DIAG_CONSTRAINT_NAME, each->guard_.index));
+    }
+    next_executor_end(query);
+}
+
+} // namespace advisory_ingest::guard

@@ -1,0 +1,49 @@
+// When a 'skip' guard may drop a row whose key is taken: only if nothing but a repeat is lost, and
+// the writer learns no more than an error would have told.
+#pragma once
+
+#include "catalog/guard_definition.h"
+#include "server/row_security.h"
+
+namespace advisory_ingest::guard {
+
+// Every dump turns this off, to say that objects may come before what they use.
+inline bool may_be_restoring() {
+    return !check_function_bodies;
+}
+
+// Call when the transaction detaches or drops a partition of the guarded table.
+void note_partition_leaving(Oid table);
+
+// Why the rows that now come to this partition may be stored rows on the move; null if they cannot.
+const char *obstacle_to_skipping(const GuardDefinition &guard, Relation partition);
+
+// Drops the rows of one statement and partition. Must be created in the statement's memory context.
+//
+// A row trigger cannot tell an insert from an upsert, nor know what else its statement does. So a
+// statement that has dropped a row is looked at when it ends, and refused if it could also update
+// or delete.
+class Skipper {
+public:
+    Skipper(const GuardDefinition &guard, Relation partition);
+
+    // Raises if the row breaks a constraint, as ON CONFLICT DO NOTHING would. False if the writer
+    // could not have inserted it here: the server then refuses it as it does a row with a new key.
+    bool try_skip(TupleTableSlot *row);
+
+private:
+    static void check_statement(QueryDesc *query);
+    static inline Skipper *newest_ = nullptr;
+    Skipper *older_;
+    MemoryContext statement_ = CurrentMemoryContext;
+    MemoryContextCallback on_end_{};
+
+    GuardDefinition guard_;
+    bool has_skipped_ = false;
+    EState *executor_ = CreateExecutorState();
+    ResultRelInfo *partition_;
+    TupleTableSlot *generated_ = nullptr; // for the row with its generated columns
+    RowExpression *policy_ = nullptr;
+};
+
+} // namespace advisory_ingest::guard
