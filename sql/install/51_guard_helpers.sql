@@ -94,7 +94,8 @@ COMMENT ON FUNCTION advisory_ingest.guards_of IS 'internal: a table''s guards, a
 -- Starts from pg_depend, which has an index on the function where pg_trigger has none.
 CREATE VIEW advisory_ingest.guard_definitions AS
 SELECT t.tgrelid::regclass AS target, t.tgname AS trigger_name, t.oid AS trigger_oid,
-       g.index::name AS index_name, i.indexrelid::regclass AS index, g.on_duplicate, g.nulls_distinct,
+       g.index::name COLLATE "C" AS index_name, i.indexrelid::regclass AS index,
+       g.on_duplicate COLLATE "C" AS on_duplicate, g.nulls_distinct,
        (SELECT min(keys_left) FROM advisory_ingest.clean_ups WHERE guard = t.oid
           AND fingerprint = (SELECT advisory_ingest.key_fingerprint(i.indexrelid))) AS keys_left
 FROM pg_depend d
