@@ -104,6 +104,6 @@ SELECT advisory_ingest.drop_counter('default');
 SELECT advisory_ingest.drop_counter('nothing');
 SELECT advisory_ingest.drop_counter('nothing', if_exists => true);
 SELECT count(advisory_ingest.drop_counter(name)) FROM unnest('{high,prices,paths,"Visits \"x\""}'::text[]) name;
-SELECT name FROM advisory_ingest.counter_settings;
+SELECT name FROM advisory_ingest.counters;
 SELECT sharded_value('p', 'high');
 DROP TYPE visit;

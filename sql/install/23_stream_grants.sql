@@ -38,12 +38,11 @@ CREATE FUNCTION advisory_ingest.grant_stream(name text, role name)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    target CONSTANT regclass := (SELECT s.target FROM advisory_ingest.stream_settings s WHERE s.name = name);
+    pages CONSTANT regclass := advisory_ingest.prepare_grant('stream', name, role);
+    target CONSTANT regclass := (SELECT d.target FROM advisory_ingest.definitions('stream', name) d);
     needed text;
 BEGIN
-    PERFORM advisory_ingest.require_ledger_owner('stream', name);
-    PERFORM advisory_ingest.require_argument('role', role);
-    EXECUTE format('GRANT INSERT ON %s TO %I', advisory_ingest.storage('stream', name, 'pages'), role);
+    EXECUTE format('GRANT INSERT ON %s TO %I', pages, role);
     PERFORM advisory_ingest.grant_schemas(role, target);
 
     FOR needed IN
@@ -66,22 +65,19 @@ CREATE FUNCTION advisory_ingest.revoke_stream(name text, role name)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    stream advisory_ingest.stream_registry;
+    stream record;
     granted text;
 BEGIN
-    PERFORM advisory_ingest.require_ledger_owner('stream', name);
-    PERFORM advisory_ingest.require_argument('role', role);
-    EXECUTE format('REVOKE INSERT ON %s FROM %I', advisory_ingest.storage('stream', name, 'pages'), role);
-
-    SELECT s.* INTO stream FROM advisory_ingest.stream_settings s WHERE s.name = name;
+    EXECUTE format('REVOKE INSERT ON %s FROM %I', advisory_ingest.prepare_grant('stream', name, role), role);
+    SELECT * INTO stream FROM advisory_ingest.definitions('stream', name);
     IF stream.target IS NULL THEN
         RETURN;
     END IF;
 
     FOREACH granted IN ARRAY ARRAY(
         WITH remaining AS (
-            SELECT s.key FROM advisory_ingest.stream_settings s
-            JOIN pg_class pages ON pages.oid = advisory_ingest.storage('stream', s.name, 'pages')
+            SELECT s.key FROM advisory_ingest.definitions(of_relation => stream.target) s
+            JOIN pg_class pages ON pages.oid = s.pages
             WHERE s.target = stream.target AND advisory_ingest.is_granted(pages.relacl, role, 'INSERT'))
         SELECT format('INSERT ON %s', stream.target) WHERE NOT EXISTS (TABLE remaining)
         UNION

@@ -45,21 +45,3 @@ LANGUAGE c SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'advisory_ingest_map_guard';
 COMMENT ON FUNCTION advisory_ingest.map_guard IS
     'maps a guard''s keys to their partitions now, and returns how many partitions cannot be mapped';
-
-CREATE FUNCTION advisory_ingest.guard_ddl() RETURNS event_trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_guard_ddl';
-COMMENT ON FUNCTION advisory_ingest.guard_ddl IS
-    'internal: follows, checks or refuses the DDL that touches a guard';
-
-CREATE EVENT TRIGGER advisory_ingest_guard_start ON ddl_command_start
-    WHEN TAG IN ('ALTER INDEX', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE', 'DROP INDEX',
-                 'DROP TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
-    EXECUTE FUNCTION advisory_ingest.guard_ddl();
-CREATE EVENT TRIGGER advisory_ingest_guard_end ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE')
-    EXECUTE FUNCTION advisory_ingest.guard_ddl();
-CREATE EVENT TRIGGER advisory_ingest_guard_drop ON sql_drop
-    EXECUTE FUNCTION advisory_ingest.guard_ddl();
-ALTER EVENT TRIGGER advisory_ingest_guard_start ENABLE ALWAYS;
-ALTER EVENT TRIGGER advisory_ingest_guard_end ENABLE ALWAYS;
-ALTER EVENT TRIGGER advisory_ingest_guard_drop ENABLE ALWAYS;

@@ -29,16 +29,15 @@ DECLARE
     relation oid;
     words text[] := '{}';
     object record;
-    storage text[];
+    ledger text;
 BEGIN
     FOREACH relation IN ARRAY relations LOOP
         object := pg_identify_object('pg_class'::regclass, relation, 0);
-        storage := CASE WHEN object.schema = 'advisory_ingest' THEN
-            regexp_match((pg_identify_object_as_address('pg_class'::regclass, relation, 0))
-                             .object_names[2],
-                         '^(stream|counter)_(.+)_(?:log|pages|shards)(?:_idx|_pkey)?$') END;
+        ledger := (SELECT min(format('%s "%s"', d.kind, d.name))
+                   FROM advisory_ingest.definitions(of_relation => relation) d
+                   WHERE object.schema = 'advisory_ingest' AND d.target IS DISTINCT FROM relation);
         words := words || CASE
-            WHEN storage IS NOT NULL THEN format('%s "%s"', storage[1], storage[2])
+            WHEN ledger IS NOT NULL THEN ledger
             WHEN kind IS NOT NULL AND relation IN (SELECT target FROM advisory_ingest.guard_definitions)
                 THEN (SELECT string_agg(format('guard "%s"', index_name), ' or ' ORDER BY index_name)
                       FROM advisory_ingest.guard_definitions WHERE target = relation)

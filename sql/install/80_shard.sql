@@ -15,19 +15,17 @@ SELECT pg_extension_config_dump('advisory_ingest.shard', '');
 CREATE FUNCTION advisory_ingest.require_no_keys() RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    storage regclass;
+    ledger record;
     has_rows boolean;
 BEGIN
-    FOR storage IN
-        SELECT oid FROM pg_class
-        WHERE relnamespace = 'advisory_ingest'::regnamespace AND relkind = 'r'
-          AND relname ~ '^(stream|counter)_.+_(log|shards)$'
+    FOR ledger IN
+        SELECT kind, name, storage
+        FROM advisory_ingest.definitions(), unnest(ARRAY[log, shard_table]) storage WHERE storage IS NOT NULL
     LOOP
-        EXECUTE format('SELECT EXISTS (TABLE %s)', storage) INTO has_rows;
+        EXECUTE format('SELECT EXISTS (TABLE %s)', ledger.storage) INTO has_rows;
         IF has_rows THEN
             RAISE object_not_in_prerequisite_state USING
-                MESSAGE = format('%s already holds keys', advisory_ingest.relations_in_words(
-                                     ARRAY[storage::oid], NULL)),
+                MESSAGE = format('%s "%s" already holds keys', ledger.kind, ledger.name),
                 DETAIL = 'Most of them belong to other shards, which would accept them again.',
                 HINT = 'Start with empty shards, and send the old events through the proxy.';
         END IF;
@@ -42,9 +40,9 @@ CREATE FUNCTION advisory_ingest.become_shard(number integer, shards integer) RET
 DECLARE
     place advisory_ingest.shard;
 BEGIN
-    PERFORM advisory_ingest.require_argument('number', number);
-    PERFORM advisory_ingest.require_argument('shards', shards);
-    IF number < 0 OR number >= shards THEN
+    IF number IS NULL OR shards IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'arguments "number" and "shards" must not be null';
+    ELSIF number < 0 OR number >= shards THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('there is no shard %s of %s', number, shards),
             HINT = 'Shards are numbered from 0.';
@@ -89,21 +87,20 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.require_own_hashes IS
     'Internal: refuses keys that a proxy should have sent to another shard.';
 
--- The first key_ columns of a log hold the key of a stream, or the product of a counter.
+-- A counter is routed by the first column of its key, the product.
 CREATE FUNCTION advisory_ingest.routed_keys(kind text, name text, keys text[], hashes integer[])
     RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
 DECLARE
-    log CONSTANT regclass := advisory_ingest.storage(kind, name, 'log');
     field CONSTANT text := $re$(?:"(?:[^"\\]|\\.)*"|\\.|[^,"\\])*$re$;
     part record;
     not_decimal text;
 BEGIN
     PERFORM advisory_ingest.require_own_hashes(hashes);
     FOR part IN
-        SELECT row_number() OVER (ORDER BY a.attnum) AS number, t.typelem::regtype AS type,
-               (SELECT collisdeterministic FROM pg_collation WHERE oid = a.attcollation) AS is_exact
-        FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-        WHERE a.attrelid = log AND a.attname LIKE 'key%'
+        SELECT k.number, k.type, (SELECT collisdeterministic FROM pg_collation WHERE oid = k.id) AS is_exact
+        FROM advisory_ingest.definitions(kind, name) d,
+             unnest(d.key_types, d.key_collations) WITH ORDINALITY k (type, id, number)
     LOOP
         EXIT WHEN kind = 'counter' AND part.number > 1;
         IF part.type = ANY ('{smallint,integer,bigint}'::regtype[]) THEN

@@ -2,7 +2,6 @@
 
 #include "keys/collation.h"
 #include "ledger/key_log.h"
-#include "ledger/registry.h"
 #include "server/catalog.h"
 #include "server/list.h"
 
@@ -11,14 +10,11 @@ namespace advisory_ingest {
 namespace {
 
 constexpr const char *kind = "counter";
-constexpr int32 default_shards = 32;
 // What is sure to fit in a B-tree entry.
 constexpr size_t max_product_bytes = 2600;
 
 [[noreturn]] void raise_unusable(const char *name, const char *reason) {
-    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-            errmsg("counter \"%s\" cannot be used", name), errdetail("%s", reason));
-    pg_unreachable();
+    LedgerName{kind, name}.raise_unusable(reason);
 }
 
 bool has_shard_columns(Relation table, const KeyColumn &product) {
@@ -102,19 +98,20 @@ FmgrInfo *comparison(const TypeCacheEntry &type, int16 strategy) {
     return function;
 }
 
-Counter *load(const char *name, Dependencies &dependencies) {
-    const Oid table_id = find_storage(kind, name, "shards", AccessShareLock);
-    const Oid log_id = find_storage(kind, name, "log", AccessShareLock);
-    if (!OidIsValid(table_id) || !OidIsValid(log_id))
-        raise_unknown(kind, name);
-    dependencies.add(table_id, AccessShareLock);
-    dependencies.add(log_id);
-    const RegistryRow settings = RegistryRow::read(kind, name, dependencies);
-    const auto setting = [&](const char *column, Datum by_default) {
-        return settings[column].isnull ? by_default : settings[column].value;
-    };
-    const bool bounded = DatumGetBool(setting("bounded", BoolGetDatum(false)));
-    const int32 shards = DatumGetInt32(setting("shards", Int32GetDatum(default_shards)));
+Counter *load(LedgerName wanted, Dependencies &dependencies) {
+    const LedgerDefinition definition =
+        LedgerDefinition::read_locked(wanted, dependencies, [&](const LedgerDefinition &found) {
+            dependencies.add(found.shards, AccessShareLock);
+            LockRelationOid(found.log, AccessShareLock);
+            dependencies.add(found.log);
+        });
+    const char *name = wanted.name;
+    const Oid table_id = definition.shards;
+    const Oid log_id = definition.log;
+    const bool bounded = DatumGetBool(definition.value("bounded", BOOLOID).value);
+    const int32 shards =
+        std::clamp(DatumGetInt32(definition.value("shards", INT4OID).value), 1, max_shards);
+    const NullableDatum initial = definition.value("initial", INT8OID);
 
     Relation log = table_open(log_id, NoLock);
     Relation table = table_open(table_id, NoLock);
@@ -134,11 +131,11 @@ Counter *load(const char *name, Dependencies &dependencies) {
         *lookup_type_cache(product_type, TYPECACHE_BTREE_OPFAMILY | TYPECACHE_CMP_PROC_FINFO);
     return create<Counter>(
         Subject{kind, name, log_id}, table_id, owner, shards, bounded,
-        DatumGetInt64(setting("initial", Int64GetDatum(0))), Retention::from(settings["remember"]),
-        types, product, create<KeyReader>(types.subspan(0, 1)),
-        create<KeyReader>(types.subspan(1, 1)), &ordering.cmp_proc_finfo,
-        comparison(ordering, BTEqualStrategyNumber), comparison(ordering, BTGreaterStrategyNumber),
-        prepare_statements(table_id, product_type), MyProcPid % shards);
+        initial.isnull ? 0 : DatumGetInt64(initial.value), Retention::of(definition), types,
+        product, create<KeyReader>(types.subspan(0, 1)), create<KeyReader>(types.subspan(1, 1)),
+        &ordering.cmp_proc_finfo, comparison(ordering, BTEqualStrategyNumber),
+        comparison(ordering, BTGreaterStrategyNumber), prepare_statements(table_id, product_type),
+        MyProcPid % shards);
 }
 
 } // namespace

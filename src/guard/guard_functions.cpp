@@ -1,10 +1,8 @@
 // The SQL-callable functions of guards.
-#include "guard/guard_ddl.h"
 #include "guard/guard_setup.h"
 #include "guard/row_triggers.h"
 #include "keys/arguments.h"
 #include "server/result.h"
-#include "server/statement.h"
 
 using namespace advisory_ingest;
 using namespace advisory_ingest::guard;
@@ -27,22 +25,6 @@ Oid relation_argument(FunctionCallInfo fcinfo, int number, const char *name) {
     return DatumGetObjectId(required_argument(fcinfo, number, name));
 }
 
-Vector<DroppedRelation> dropped_relations() {
-    Vector<DroppedRelation> relations;
-    with_spi([&] {
-        const uint64 rows = Statement::make("SELECT objid, object_name"
-                                            " FROM pg_catalog.pg_event_trigger_dropped_objects()"
-                                            " WHERE object_type OPERATOR(pg_catalog.=) 'index'",
-                                            {})
-                                ->run({});
-        for (uint64 row = 0; row < rows; row++)
-            if (const std::optional<Datum> name = result_field(row, 1))
-                relations.push_back({DatumGetObjectId(result_field(row, 0).value_or(0)),
-                                     TextDatumGetCString(*name)});
-    });
-    return relations;
-}
-
 } // namespace
 
 SQL_FUNCTION(advisory_ingest_guard_claim) {
@@ -61,20 +43,6 @@ SQL_FUNCTION(advisory_ingest_guard_needs_verdict) {
 SQL_FUNCTION(advisory_ingest_guard_verdict) {
     recheck_key(row_event(fcinfo, TRIGGER_EVENT_AFTER), *fcinfo->flinfo);
     return PointerGetDatum(nullptr);
-}
-
-SQL_FUNCTION(advisory_ingest_guard_ddl) {
-    if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-        ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
-                errmsg("function \"guard_ddl\" was not called as an event trigger"));
-    const auto *event = reinterpret_cast<const EventTriggerData *>(fcinfo->context);
-    if (strcmp(event->event, "ddl_command_start") == 0)
-        before_command(event->parsetree);
-    else if (strcmp(event->event, "sql_drop") == 0)
-        after_drops(dropped_relations());
-    else
-        after_command(event->parsetree);
-    PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(advisory_ingest_guard_unique) {

@@ -33,6 +33,14 @@ Datum as_in_pg_locks(FunctionCallInfo fcinfo, const LockId &lock) {
 
 } // namespace
 
+SQL_FUNCTION(list_lock_kinds) {
+    const ResultRows rows(fcinfo);
+#define AS_ROW(name, number) rows.add({text_field(#name), Int16GetDatum(number)});
+    FOR_EACH_LOCK_KIND(AS_ROW)
+#undef AS_ROW
+    PG_RETURN_VOID();
+}
+
 SQL_FUNCTION(advisory_ingest_lock_keys) {
     lock(fcinfo, KeyNamespace::Waiting::allowed);
     PG_RETURN_VOID();

@@ -80,6 +80,21 @@ const char *required_string(FunctionCallInfo fcinfo, int number, const char *nam
     return TextDatumGetCString(required_argument(fcinfo, number, name));
 }
 
+Vector<const char *> strings_in(Datum array, const char *name) {
+    const Argument elements = Argument::of_array(array, name);
+    Vector<const char *> strings;
+    for (size_t i = 0; i < elements.size(); i++)
+        strings.push_back(elements.nulls[i] ? "" : TextDatumGetCString(elements.values[i]));
+    return strings;
+}
+
+Datum text_array(std::span<const char *const> strings) {
+    ArrayBuildState *array = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+    for (const char *string : strings)
+        accumArrayResult(array, CStringGetTextDatum(string), false, TEXTOID, CurrentMemoryContext);
+    return makeArrayResult(array, CurrentMemoryContext);
+}
+
 Datum boolean_array(std::span<const bool> answers, std::span<const bool> nulls) {
     const std::span<Datum> values = allocate<Datum>(answers.size());
     std::ranges::transform(answers, values.begin(), [](bool yes) { return BoolGetDatum(yes); });

@@ -53,6 +53,15 @@ struct Argument {
 Datum required_argument(FunctionCallInfo fcinfo, int number, const char *name);
 const char *required_string(FunctionCallInfo fcinfo, int number, const char *name);
 
+// False for a null.
+inline bool is_true(FunctionCallInfo fcinfo, int number) {
+    return !PG_ARGISNULL(number) && PG_GETARG_BOOL(number);
+}
+
+// The elements of a text[], with an empty string for a null.
+Vector<const char *> strings_in(Datum array, const char *name);
+Datum text_array(std::span<const char *const> strings);
+
 // A boolean[] of the answers; nulls is empty if there are none.
 Datum boolean_array(std::span<const bool> answers, std::span<const bool> nulls = {});
 

@@ -74,9 +74,7 @@ Argument split_rows(const Argument &rows, Conversion &to_jsonb, bool keep_broken
 
     if (!keep_broken)
         parse();
-    else if (in_subtransaction(
-                 [](int code) { return ERRCODE_TO_CATEGORY(code) == ERRCODE_DATA_EXCEPTION; },
-                 parse) != nullptr)
+    else if (in_subtransaction(is_data_exception, parse) != nullptr)
         return texts_of(start.starts_with('[') ? text : psprintf("[%s]", text), rows.name);
     return elements_of(parsed, rows.name);
 }

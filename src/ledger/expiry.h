@@ -6,6 +6,7 @@
 // be looked up, so it stays until no whole key at all is older.
 #pragma once
 
+#include "catalog/ledger_definition.h"
 #include "ledger/probe.h"
 
 namespace advisory_ingest {
@@ -16,6 +17,9 @@ public:
     // A day is 24 hours, whatever the session's time zone. A month is 31 days and a year 366, so
     // that neither ends before the calendar's. Null is for ever.
     static Retention from(NullableDatum interval);
+    static Retention of(const LedgerDefinition &definition) {
+        return from(definition.value("remember", INTERVALOID));
+    }
 
     bool is_forever() const { return !microseconds_; }
     // Rows claimed before this have expired.

@@ -2,6 +2,8 @@
 #include "keys/arguments.h"
 #include "ledger/prune.h"
 #include "ledger/rebuild.h"
+#include "server/catalog.h"
+#include "server/result.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -54,52 +56,94 @@ const char *find_problem(const LedgerStorage &storage) {
     return problem;
 }
 
+// Keeps no lock, so that one query can check any number of ledgers. An index is not transactional,
+// so the rollback loses nothing.
+const char *find_problem(LedgerName name) {
+    const char *problem = nullptr;
+    in_subtransaction([](int) { return false; },
+                      [&] {
+                          const LedgerDefinition definition = LedgerDefinition::read_locked(
+                              name, *create<Dependencies>(), [](const LedgerDefinition &found) {
+                                  LockRelationOid(found.log, RowExclusiveLock);
+                              });
+                          problem = find_problem(LedgerStorage::cached_for(definition.log));
+                          return false;
+                      });
+    return problem;
+}
+
+bool has_right(Oid table, AclMode any_of) {
+    bool is_missing = false;
+    return pg_class_aclcheck_ext(table, GetUserId(), any_of, &is_missing) == ACLCHECK_OK;
+}
+
+// Calls use() with the relations locked, unless that would mean a wait. Keeps no lock.
+template <typename Use>
+bool try_with_locks(std::span<const Oid> relations, Use use) {
+    size_t locked = 0;
+    while (locked < relations.size() &&
+           ConditionalLockRelationOid(relations[locked], AccessShareLock))
+        locked++;
+    if (locked == relations.size())
+        use();
+    for (const Oid relation : relations.first(locked))
+        UnlockRelationOid(relation, AccessShareLock);
+    return locked == relations.size();
+}
+
+// Calls one of the server's functions for sizes. Null while any part of the table is locked.
+Field size_of(Oid table, Oid function) {
+    Vector<Oid> parts;
+    for (const Oid heap :
+         {table, class_field(table, &FormData_pg_class::reltoastrelid).value_or(0)})
+        if (OidIsValid(heap)) {
+            parts.push_back(heap);
+            indexes_of(heap).for_each([&](HeapTuple row, TupleDesc) {
+                parts.push_back(reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indexrelid);
+            });
+        }
+    Field size;
+    try_with_locks(parts, [&] {
+        if (get_rel_name(table) != nullptr)
+            size = OidFunctionCall1(function, ObjectIdGetDatum(table));
+    });
+    return size;
+}
+
+// The second function has this connection's counts that it has not reported yet.
+Datum statistic(Oid index, Oid reported, Oid pending) {
+    return Int64GetDatum(DatumGetInt64(OidFunctionCall1(reported, ObjectIdGetDatum(index))) +
+                         DatumGetInt64(OidFunctionCall1(pending, ObjectIdGetDatum(index))));
+}
+
 } // namespace
 
 SQL_FUNCTION(ledger_prune_all) {
     PreventCommandIfReadOnly("prune()");
     as_procedure(fcinfo, [] {
-        SPI_execute("SELECT log FROM advisory_ingest.expiring_ledgers", false, 0);
         Vector<Oid> logs;
-        for (uint64 row = 0; row < SPI_processed; row++)
-            logs.push_back(DatumGetObjectId(result_field(row, 0).value_or(0)));
+        for (const LedgerDefinition &definition : LedgerDefinition::all())
+            logs.push_back(definition.log);
         prune(logs, IfBusy::skip);
     });
-    PG_RETURN_VOID();
-}
-
-SQL_FUNCTION(ledger_prune_one) {
-    PreventCommandIfReadOnly("prune_ledger()");
-    SPI_connect();
-    // The memory is about to be lengthened, so a row whose deleter rolled back would be known
-    // again.
-    prune(std::array{PG_GETARG_OID(0)}, IfBusy::wait);
-    SPI_finish();
     PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(ledger_verify) {
     const char *name = required_string(fcinfo, 0, "name");
     PreventCommandDuringRecovery("verify()");
-    InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
-    const auto &result = *reinterpret_cast<ReturnSetInfo *>(fcinfo->resultinfo);
+    const ResultRows rows(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 
     bool exists = false;
     bool allowed = false;
     for (const char *kind : {"stream", "counter"}) {
-        const Oid log = find_storage(kind, name, "log", RowExclusiveLock);
-        if (!OidIsValid(log))
-            continue;
-        exists = true;
-        const LedgerStorage &storage = LedgerStorage::cached_for(log);
-        if (!storage.may_claim())
+        const std::optional<LedgerDefinition> definition = LedgerDefinition::named({kind, name});
+        exists |= definition.has_value();
+        if (!definition || !has_right(definition->pages, ACL_INSERT))
             continue;
         allowed = true;
-        if (const char *problem = find_problem(storage)) {
-            Datum value = CStringGetTextDatum(psprintf("%s \"%s\": %s", kind, name, problem));
-            bool is_null = false;
-            tuplestore_putvalues(result.setResult, result.setDesc, &value, &is_null);
-        }
+        if (const char *problem = find_problem(*definition))
+            rows.add({text_field(psprintf("%s \"%s\": %s", kind, name, problem))});
     }
     if (!exists)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
@@ -110,40 +154,35 @@ SQL_FUNCTION(ledger_verify) {
     PG_RETURN_VOID();
 }
 
-// Keeps no lock, so that a view can show any number of ledgers.
-SQL_FUNCTION(ledger_state) {
-    Relation log = try_relation_open(PG_GETARG_OID(0), AccessShareLock);
-    Relation pages = try_relation_open(PG_GETARG_OID(1), AccessShareLock);
-    const char *state = "unusable";
-    if (RecoveryInProgress()) {
-        state = "standby";
-    } else if (log != nullptr && pages != nullptr && pages->rd_rel->relkind == RELKIND_INDEX &&
-               pages->rd_rel->relam == get_index_am_oid("advisory_ingest_pages", false)) {
-        state = state_of(log, pages);
-    }
-    for (Relation relation : {pages, log})
-        if (relation != nullptr)
-            relation_close(relation, AccessShareLock);
-    PG_RETURN_TEXT_P(cstring_to_text(state));
-}
+// Keeps no lock and waits for none, so that a view can show any number of ledgers at any time.
+SQL_FUNCTION(ledger_status) {
+    const ResultRows rows(fcinfo);
+    const std::optional<LedgerDefinition> definition = LedgerDefinition::named(
+        {required_string(fcinfo, 0, "kind"), required_string(fcinfo, 1, "name")});
+    if (!definition || !(has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS) ||
+                         has_right(definition->pages, ACL_INSERT | ACL_SELECT)))
+        PG_RETURN_VOID();
 
-SQL_FUNCTION(ledger_check_key_type) {
-    const Oid type = PG_GETARG_OID(0);
-    if (get_typtype(type) == TYPTYPE_PSEUDO || !get_typisdefined(type))
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                errmsg("type %s cannot be used in a key",
-                       format_type_extended(type, -1, FORMAT_TYPE_ALLOW_INVALID)));
-    KeyColumn::of(type, get_typcollation(type));
+    const Oid index = LedgerPages::index_of(definition->pages);
+    const char *state = RecoveryInProgress() ? "standby" : "unusable";
+    const auto read_state = [&] {
+        Relation log = try_relation_open(definition->log, NoLock);
+        Relation pages = try_relation_open(index, NoLock);
+        if (log != nullptr && pages != nullptr)
+            state = state_of(log, pages);
+        for (Relation relation : {pages, log})
+            if (relation != nullptr)
+                relation_close(relation, NoLock);
+    };
+    if (!RecoveryInProgress() && !try_with_locks(std::array{definition->log, index}, read_state))
+        state = "locked";
+    rows.add({ObjectIdGetDatum(owner_of(definition->pages)), text_field(state),
+              size_of(definition->log, F_PG_TABLE_SIZE),
+              size_of(definition->pages, F_PG_INDEXES_SIZE),
+              size_of(definition->shards, F_PG_TOTAL_RELATION_SIZE),
+              statistic(index, F_PG_STAT_GET_TUPLES_RETURNED, F_PG_STAT_GET_XACT_TUPLES_RETURNED),
+              statistic(index, F_PG_STAT_GET_TUPLES_FETCHED, F_PG_STAT_GET_XACT_TUPLES_FETCHED)});
     PG_RETURN_VOID();
-}
-
-// A row trigger that makes every connection read the registry again.
-SQL_FUNCTION(ledger_registry_changed) {
-    if (!CALLED_AS_TRIGGER(fcinfo))
-        ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-                errmsg("function \"registry_changed\" was not called as a trigger"));
-    CacheInvalidateRelcache(reinterpret_cast<TriggerData *>(fcinfo->context)->tg_relation);
-    PG_RETURN_POINTER(nullptr);
 }
 
 } // namespace advisory_ingest

@@ -1,6 +1,7 @@
 #include "ledger/prune.h"
 
 #include "ledger/rebuild.h"
+#include "server/catalog.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -10,20 +11,19 @@ namespace {
 // Bounds how long deletions stay uncommitted.
 constexpr size_t items_per_step = 4096;
 
-// Nothing unless the caller owns the ledger and it expires keys. The transaction's own snapshot
-// could show a shorter retention, and so remove keys that are to be kept.
-std::optional<Retention> retention_of(Oid log, Statement &read_remember) {
-    const std::array values{ObjectIdGetDatum(log)};
-    if (read_remember.run(values, {.snapshot = GetLatestSnapshot()}) == 0)
+// Nothing unless the caller owns the ledger and it expires keys.
+std::optional<Retention> retention_of(Oid log) {
+    const std::optional<LedgerDefinition> definition = LedgerDefinition::of_log(log);
+    if (!definition || (*definition)["remember"] == nullptr ||
+        !has_privs_of_role(GetUserId(), owner_of(log)) ||
+        owner_of(definition->pages) != owner_of(log))
         return std::nullopt;
-    const std::optional<Datum> remember = result_field(0, 0);
-    return Retention::from({remember.value_or(0), !remember});
+    return Retention::of(*definition);
 }
 
 struct Pruning {
     Oid log_id;
     IfBusy if_busy;
-    Statement &read_remember;
 
     // Calls clear(sweep, item) for each item below count(log).
     template <typename Count, typename Clear>
@@ -36,7 +36,7 @@ struct Pruning {
     template <typename Count, typename Clear>
     std::optional<size_t> step(size_t first, Count count, Clear clear) const {
         const TimestampTz now = GetCurrentTimestamp();
-        const std::optional<Retention> retention = retention_of(log_id, read_remember);
+        const std::optional<Retention> retention = retention_of(log_id);
         Relation log = retention ? try_table_open(log_id, RowExclusiveLock) : nullptr;
         if (log == nullptr)
             return std::nullopt;
@@ -61,13 +61,10 @@ struct Pruning {
 } // namespace
 
 void prune(std::span<const Oid> logs, IfBusy if_busy) {
-    Statement &read_remember = *Statement::make(
-        "SELECT remember FROM advisory_ingest.expiring_ledgers WHERE log OPERATOR(pg_catalog.=) $1",
-        {REGCLASSOID});
     Vector<PostponedRow> postponed;
     postponed.reserve(1); // here, where it outlasts the steps
     for (const Oid log : logs) {
-        const Pruning pruning{log, if_busy, read_remember};
+        const Pruning pruning{log, if_busy};
         postponed.clear();
         pruning.in_steps([](Relation table) { return RelationGetNumberOfBlocks(table); },
                          [&](Sweep sweep, size_t block) {

@@ -14,26 +14,7 @@ namespace {
     pg_unreachable();
 }
 
-// Needs no right on the schema, unlike RangeVarGetRelid: a restore builds the log's index as its
-// owner, before it has restored any grant.
-Oid find_relation(Oid schema, const char *name, LOCKMODE mode) {
-    // The server would cut a longer name short, and might then find another relation.
-    if (strlen(name) >= NAMEDATALEN)
-        return InvalidOid;
-    AcceptInvalidationMessages();
-    for (;;) {
-        const Oid relation = get_relname_relid(name, schema);
-        if (!OidIsValid(relation))
-            return InvalidOid;
-        LockRelationOid(relation, mode);
-        if (get_relname_relid(name, schema) == relation)
-            return relation;
-        UnlockRelationOid(relation, mode);
-    }
-}
-
-// The table's only index, if that is valid and of the method; else InvalidOid. The caller's lock on
-// the table keeps it in being, since it backs a constraint.
+// The table's only index, if that is valid and of the method; else InvalidOid.
 Oid sole_index(Oid table, const char *method) {
     Oid index = InvalidOid;
     int count = 0;
@@ -60,29 +41,21 @@ bool has_insert_or_delete_trigger(Relation table) {
 
 } // namespace
 
-Oid find_storage(const char *kind, const char *name, const char *suffix, LOCKMODE mode) {
-    return find_relation(LookupExplicitNamespace(storage_schema, false),
-                         psprintf("%s_%s_%s", kind, name, suffix), mode);
+Oid LedgerPages::index_of(Oid table) {
+    return sole_index(table, "advisory_ingest_pages");
 }
 
+// Leaves the table unlocked: DROP TABLE of a target locks it before the log, as it drops its link.
 std::optional<LedgerPages> LedgerPages::of(Relation log) {
-    constexpr std::string_view suffix = "_log";
-    const std::string_view log_name = RelationGetRelationName(log);
-    if (!log_name.ends_with(suffix))
-        return std::nullopt;
-    const Oid table_id = find_relation(
-        RelationGetNamespace(log),
-        psprintf("%.*s_pages", static_cast<int>(log_name.size() - suffix.size()), log_name.data()),
-        AccessShareLock);
-    if (!OidIsValid(table_id))
-        return std::nullopt;
-
-    const Oid index = sole_index(table_id, "advisory_ingest_pages");
-    if (!OidIsValid(index))
-        return std::nullopt;
-    LockRelationOid(index, RowExclusiveLock);
-    return LedgerPages{table_id, index,
-                       class_field(table_id, &FormData_pg_class::relowner).value_or(InvalidOid)};
+    for (Oid locked = InvalidOid;;) {
+        const auto definition = LedgerDefinition::of_log(RelationGetRelid(log));
+        const Oid index = definition ? index_of(definition->pages) : InvalidOid;
+        if (!definition || !OidIsValid(index))
+            return std::nullopt;
+        if (std::exchange(locked, index) == index)
+            return LedgerPages{definition->pages, index, owner_of(definition->pages)};
+        LockRelationOid(index, RowExclusiveLock);
+    }
 }
 
 void LedgerPages::require_belonging_to(Relation log) const {

@@ -1,23 +1,19 @@
-// The relations of one ledger, found by name and checked.
+// The relations of one ledger, checked.
 //
 //   <kind>_<name>_log         the key log
 //   <kind>_<name>_log_idx     holds nothing, and passes on the log's inserts, rewrites and vacuums
-//   <kind>_<name>_pages       an empty unlogged table; INSERT on it is the right to claim keys
+//   <kind>_<name>_pages       an empty unlogged table with the definition; INSERT on it is the
+//                             right to claim keys
 //   <kind>_<name>_pages_idx   the hash index
 #pragma once
 
+#include "catalog/ledger_definition.h"
 #include "hash_index/page_format.h"
 #include "keys/conversion.h"
 #include "keys/keys.h"
 #include "locking/claim.h"
-#include "server/cache.h"
 
 namespace advisory_ingest {
-
-inline constexpr const char *storage_schema = "advisory_ingest";
-
-// The relation advisory_ingest.<kind>_<name>_<suffix>, locked; InvalidOid if there is none.
-Oid find_storage(const char *kind, const char *name, const char *suffix, LOCKMODE mode);
 
 inline IndexSource index_source(Relation log, KeyShape shape) {
     return {shape.hashing_version(), compat::file_number(log)};
@@ -30,7 +26,8 @@ struct LedgerPages {
 
     // Nothing if they are not there, as in the middle of a restore.
     static std::optional<LedgerPages> of(Relation log);
-    // Anybody can put an index of ours on a table with a suggestive name.
+    // InvalidOid unless the table has its index, and no other. Takes no lock.
+    static Oid index_of(Oid table);
     bool belong_to(Relation log) const { return owner == log->rd_rel->relowner; }
     void require_belonging_to(Relation log) const;
 };

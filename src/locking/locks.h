@@ -6,21 +6,24 @@
 namespace advisory_ingest {
 
 // The tag's last field, which pg_locks shows as objsubid. SQL's own advisory locks use 1 and 2, and
-// other extensions the next few. The comments give the meaning of object and slot. The view
-// advisory_ingest.lock_kinds has the same list.
-enum class LockKind : uint16 {
-    ledger_bucket = 24001,    // the log; a range of hashes
-    ledger_rebuild = 24002,   // the log; 0
-    waiting = 24003,          // the log or guarded table on whose behalf the holder waits; 0
-    guard_key = 24004,        // the guarded table; a key's hash
-    counter_shard = 24005,    // the counter's log; a shard number
-    user_key = 24006,         // the two halves of a hash of namespace and key
-    user_namespace = 24007,   // the two halves of a namespace's hash
-    permit = 24008,           // 0, in database 0; the permit's number
-    label = 24009,            // a piece of the name of what the holder waits for: see label.h
-    key_map = 24010,          // the guards' key map, for a step of its upkeep; 0
-    guard_partitions = 24020, // the guarded table, for adding a partition; 0
-};
+// other extensions the next few. The comments give the meaning of object and slot.
+#define FOR_EACH_LOCK_KIND(KIND)                                                                   \
+    KIND(ledger_bucket, 24001)    /* the log; a range of hashes */                                 \
+    KIND(ledger_rebuild, 24002)   /* the log; 0 */                                                 \
+    KIND(waiting, 24003)          /* the log or guarded table for which the holder waits; 0 */     \
+    KIND(guard_key, 24004)        /* the guarded table; a key's hash */                            \
+    KIND(counter_shard, 24005)    /* the counter's log; a shard number */                          \
+    KIND(user_key, 24006)         /* the two halves of a hash of namespace and key */              \
+    KIND(user_namespace, 24007)   /* the two halves of a namespace's hash */                       \
+    KIND(permit, 24008)           /* 0, in database 0; the permit's number */                      \
+    KIND(label, 24009)            /* a piece of the name of what the holder waits for: label.h */  \
+    KIND(key_map, 24010)          /* the partition map, for a step of its upkeep; 0 */             \
+    KIND(guard_partitions, 24020) /* the guarded table, for adding a partition; 0 */               \
+    KIND(definition, 24030)       /* the two halves of a hash of a stream's or counter's name */
+
+#define AS_ENUMERATOR(name, number) name = (number),
+enum class LockKind : uint16 { FOR_EACH_LOCK_KIND(AS_ENUMERATOR) };
+#undef AS_ENUMERATOR
 
 // No setting may influence a lock's name: all connections must arrive at the same one.
 struct LockId {

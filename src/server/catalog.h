@@ -1,7 +1,7 @@
 // Reading the system catalogs.
 #pragma once
 
-#include "server/postgres.h"
+#include "server/memory.h"
 
 namespace advisory_ingest {
 
@@ -64,6 +64,15 @@ struct CatalogRows {
 inline CatalogRows indexes_of(Oid table) {
     return {IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table};
 }
+
+inline CatalogRows triggers_of(Oid table, Snapshot snapshot = nullptr) {
+    return {TriggerRelationId, TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table, snapshot};
+}
+
+Vector<const char *> trigger_arguments(HeapTuple trigger, TupleDesc description);
+
+// The objects of one catalog that depend on an object or on a part of it.
+Vector<Oid> dependents_of(ObjectAddress object, Oid catalog);
 
 // The table first. Leaves out the children of plain inheritance.
 inline const List *table_and_partitions(Oid table, LOCKMODE mode) {

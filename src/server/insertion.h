@@ -5,16 +5,6 @@
 
 namespace advisory_ingest {
 
-// The items as spell(item) writes them, with commas in between.
-template <typename Items, typename Spell>
-char *comma_list(const Items &items, Spell spell) {
-    StringInfoData list;
-    initStringInfo(&list);
-    for (const auto &item : items)
-        appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "", spell(item));
-    return list.data;
-}
-
 // What decides the text of
 //   INSERT INTO table AS target (columns) { VALUES ($1, ...) | SELECT * FROM input_rows } ending
 struct InsertForm {

@@ -49,6 +49,7 @@ extern "C" {
 #include <catalog/pg_class.h>
 #include <catalog/pg_collation.h>
 #include <catalog/pg_database.h>
+#include <catalog/pg_depend.h>
 #include <catalog/pg_extension.h>
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_language.h>
@@ -85,6 +86,7 @@ extern "C" {
 #include <optimizer/optimizer.h>
 #include <parser/parse_coerce.h>
 #include <parser/parse_collate.h>
+#include <parser/parse_func.h>
 #include <parser/parse_type.h>
 #include <parser/parsetree.h>
 #include <pgstat.h>

@@ -33,9 +33,9 @@ inline Datum single_row(FunctionCallInfo fcinfo, std::initializer_list<Field> fi
 // The result of a function that returns a table.
 class ResultRows {
 public:
-    explicit ResultRows(FunctionCallInfo fcinfo)
+    explicit ResultRows(FunctionCallInfo fcinfo, bits32 flags = 0)
         : result_(reinterpret_cast<ReturnSetInfo *>(fcinfo->resultinfo)) {
-        InitMaterializedSRF(fcinfo, 0);
+        InitMaterializedSRF(fcinfo, flags);
     }
     void add(std::initializer_list<Field> fields) const {
         tuplestore_puttuple(result_->setResult, form_row(result_->setDesc, fields));

@@ -64,6 +64,10 @@ void as_owner(Oid owner, Body body) {
         as_role(owner, body);
 }
 
+inline bool is_data_exception(int sqlstate) {
+    return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_DATA_EXCEPTION;
+}
+
 // Runs body in a subtransaction, which is kept if body returns true and undone otherwise. An error
 // whose SQLSTATE passes is_expected is returned; any other is raised again. What body allocates
 // stays in the caller's context.

@@ -83,6 +83,22 @@ std::optional<Datum> result_field(uint64 row, int column) {
     return is_null ? std::nullopt : std::optional(value);
 }
 
+void execute(const char *format, ...) {
+    StringInfoData sql;
+    initStringInfo(&sql);
+    for (int needed = 1; needed > 0;) {
+        enlargeStringInfo(&sql, needed);
+        va_list arguments;
+        va_start(arguments, format);
+        needed = appendStringInfoVA(&sql, format, arguments);
+        va_end(arguments);
+    }
+    with_spi([&] {
+        if (const int status = SPI_execute(sql.data, false, 0); status < 0)
+            elog(ERROR, "could not run \"%s\": %s", sql.data, SPI_result_code_string(status));
+    });
+}
+
 const char *qualified_name(Oid relation) {
     const char *name = get_rel_name(relation);
     if (name == nullptr)

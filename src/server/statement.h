@@ -91,6 +91,23 @@ uint64 run_on_latest(Oid role, const char *sql, std::initializer_list<int64> par
 // A field of the last statement's result, counting both from 0; nothing if it is null.
 std::optional<Datum> result_field(uint64 row, int column);
 
+// Runs one statement, whose text is formatted as by psprintf.
+void execute(const char *format, ...) pg_attribute_printf(1, 2);
+
+inline const char *spell(DropBehavior behavior) {
+    return behavior == DROP_CASCADE ? "CASCADE" : "RESTRICT";
+}
+
+// The items as spell(item) writes them, with commas in between.
+template <typename Items, typename Spell>
+char *comma_list(const Items &items, Spell spell) {
+    StringInfoData list;
+    initStringInfo(&list);
+    for (const auto &item : items)
+        appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "", spell(item));
+    return list.data;
+}
+
 // The relation's name with its schema, quoted for use in a statement.
 const char *qualified_name(Oid relation);
 

@@ -33,4 +33,11 @@ void require_updated_extension() {
         pg_unreachable();                                                                          \
     }
 
+RETIRED_FUNCTION(advisory_ingest_guard_ddl)
+RETIRED_FUNCTION(ledger_check_key_type)
+RETIRED_FUNCTION(ledger_prune_one)
+RETIRED_FUNCTION(ledger_registry_changed)
+RETIRED_FUNCTION(ledger_state)
+RETIRED_FUNCTION(stream_learn_target_keys)
+
 } // namespace advisory_ingest

@@ -98,11 +98,7 @@ private:
 // holds twice is logged twice, which does no harm.
 void learn_target_keys(const Stream &stream) {
     const Oid root = stream.require_target().table();
-    if (!compat::owns_relation(root, GetUserId()))
-        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(root));
-
     Relation log = table_open(stream.storage.log, AccessExclusiveLock);
-    CheckTableNotInUse(log, "learn keys into");
     Relation pages = index_open(stream.storage.pages.index, NoLock);
     IndexPages(pages).mark_empty();
     index_close(pages, NoLock);

@@ -1,6 +1,6 @@
 #include "stream/rejects.h"
 
-#include "ledger/storage.h"
+#include "keys/keys.h"
 
 namespace advisory_ingest {
 
@@ -18,16 +18,16 @@ bool is_fault_of_input(int sqlstate) {
            sqlstate == ERRCODE_STATEMENT_TOO_COMPLEX; // JSON that is nested too deeply
 }
 
-Statement *Rejects::prepare_insert(const char *stream, Oid owner, Dependencies &dependencies) {
+Statement *Rejects::prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies) {
     Relation table = table_openrv(
-        makeRangeVar(pstrdup(storage_schema), psprintf("%s_rejects", stream), -1), AccessShareLock);
+        makeRangeVar(pstrdup(storage_schema), pstrdup(stream.of("rejects")), -1), AccessShareLock);
     const Oid id = RelationGetRelid(table);
     dependencies.add(id);
     // It is written with the owner's rights, which another's triggers must not get.
     if (table->rd_rel->relowner != owner)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("table \"%s\" must belong to the owner of stream \"%s\"",
-                       RelationGetRelationName(table), stream));
+                       RelationGetRelationName(table), stream.name));
     table_close(table, NoLock);
     return Statement::make(
         psprintf("INSERT INTO %s (rejected_at, position, key, payload, sqlstate, error, detail)"

@@ -1,8 +1,8 @@
 // The inputs of one call that a stream with on_error = 'reject' sets aside.
 #pragma once
 
+#include "catalog/ledger_definition.h"
 #include "keys/arguments.h"
-#include "server/cache.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -15,7 +15,7 @@ bool is_fault_of_input(int sqlstate);
 
 class Rejects {
 public:
-    static Statement *prepare_insert(const char *stream, Oid owner, Dependencies &dependencies);
+    static Statement *prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies);
 
     void add(size_t input, const ErrorData &error);
     // Writes them, in input order. Either argument may be missing.

@@ -1,7 +1,7 @@
 // The SQL functions of streams.
 #include "keys/json_rows.h"
 #include "stream/ingest.h"
-#include "stream/learn.h"
+#include "stream/stream_setup.h"
 
 namespace advisory_ingest {
 
@@ -17,6 +17,10 @@ const Stream &stream_to_manage(FunctionCallInfo fcinfo, int number) {
     const Stream &stream = Stream::named(required_argument(fcinfo, number, "stream"));
     stream.storage.require_ownership(stream.subject);
     return stream;
+}
+
+LedgerName name_argument(FunctionCallInfo fcinfo) {
+    return {"stream", required_string(fcinfo, 0, "name")};
 }
 
 Datum single_answer(FunctionCallInfo fcinfo, const Answers &answers) {
@@ -82,8 +86,37 @@ SQL_FUNCTION(stream_forget) {
     PG_RETURN_INT64(forgotten);
 }
 
-SQL_FUNCTION(stream_learn_target_keys) {
-    learn_target_keys(stream_to_manage(fcinfo, 0));
+SQL_FUNCTION(stream_create) {
+    LedgerDefinition stream{name_argument(fcinfo)};
+    if (!should_create(stream, is_true(fcinfo, 9)))
+        PG_RETURN_VOID();
+    stream.target = PG_ARGISNULL(1) ? InvalidOid : PG_GETARG_OID(1);
+    stream.set("key", fcinfo->args[2], TEXTARRAYOID);
+    stream.set("payload", fcinfo->args[3], TEXTOID);
+    change_remember(stream, fcinfo->args[5]);
+    stream.set("on_mismatch", fcinfo->args[6], TEXTOID);
+    stream.set("on_error", fcinfo->args[7], TEXTOID);
+    stream.set("columns", fcinfo->args[8], TEXTARRAYOID);
+    create_stream(stream, PG_ARGISNULL(4) ? std::nullopt : std::optional(PG_GETARG_OID(4)));
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(stream_alter) {
+    LedgerDefinition stream = definition_to_change(name_argument(fcinfo));
+    change_remember(stream, fcinfo->args[1]);
+    for (const auto &[number, setting] : {std::pair(2, "on_mismatch"), std::pair(3, "on_error")})
+        if (!PG_ARGISNULL(number))
+            stream.set(setting, fcinfo->args[number], TEXTOID);
+    // Null means all columns, so the default is a name that no column can have.
+    if (PG_ARGISNULL(4) || strcmp(value_as_text(PG_GETARG_DATUM(4), TEXTARRAYOID), R"({""})") != 0)
+        stream.set("columns", fcinfo->args[4], TEXTARRAYOID);
+    store_stream(stream);
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(stream_drop) {
+    if (const LedgerName name = name_argument(fcinfo); should_drop(name, is_true(fcinfo, 1)))
+        drop_stream(name);
     PG_RETURN_VOID();
 }
 
@@ -91,12 +124,10 @@ SQL_FUNCTION(stream_arbiter) {
     const Target *target = stream_to_manage(fcinfo, 0).target;
     if (target == nullptr || target->arbiter().empty())
         PG_RETURN_NULL();
-    ArrayBuildState *names = nullptr;
+    Vector<const char *> names;
     for (const AttrNumber column : target->arbiter())
-        names = accumArrayResult(names,
-                                 CStringGetTextDatum(get_attname(target->table(), column, false)),
-                                 false, TEXTOID, CurrentMemoryContext);
-    return makeArrayResult(names, CurrentMemoryContext);
+        names.push_back(get_attname(target->table(), column, false));
+    return text_array(names);
 }
 
 } // namespace advisory_ingest

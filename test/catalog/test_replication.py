@@ -69,7 +69,7 @@ def test_a_standby_reads_and_then_writes_on_the_same_connection(new_cluster):
     shop.replay(copy)
 
 
-def subscribe(source, target):
+def subscribe(source, target, binary):
     source.execute("CREATE PUBLICATION everything FOR ALL TABLES")
     target.run(
         "psql",
@@ -79,8 +79,8 @@ def subscribe(source, target):
     )
     target.execute(
         psycopg.sql.SQL(
-            "CREATE SUBSCRIPTION everything CONNECTION {} PUBLICATION everything"
-        ).format(source.conninfo())
+            "CREATE SUBSCRIPTION everything CONNECTION {} PUBLICATION everything WITH (binary = {})"
+        ).format(source.conninfo(), binary)
     )
     synchronized = "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel"
     with target.connect() as conn:
@@ -98,8 +98,8 @@ def cut_over(source, target):
         target.execute("SELECT setval(%s, %s)", [sequence, value])
 
 
-@pytest.mark.parametrize("altered", [False, True])
-def test_logical_replication_and_a_cut_over(new_cluster, altered):
+@pytest.mark.parametrize("binary", [False, True])
+def test_logical_replication_and_a_cut_over(new_cluster, binary):
     source = new_cluster({"wal_level": "logical"}).create_database()
     subscriber = new_cluster({"wal_retrieve_retry_interval": "10ms"})
     target = subscriber.create_database(extension=False)
@@ -109,8 +109,8 @@ def test_logical_replication_and_a_cut_over(new_cluster, altered):
            SELECT advisory_ingest.create_stream('brief', key_type => 'text', remember => '1 ms');
            SELECT advisory_ingest.create_counter('brief', 'int', 'int', remember => '1 ms')"""
     )
-    shop = Shop.open(source, altered=altered)
-    subscribe(source, target)
+    shop = Shop.open(source, altered=True)
+    subscribe(source, target, binary)
     # An index that is complete from here on has to hear of each row that is applied.
     for name in ("default", "New orders", "hooks", "paths", "likes", "stock"):
         assert target.rows("SELECT advisory_ingest.verify(%s)", [name]) == []

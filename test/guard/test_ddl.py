@@ -81,7 +81,7 @@ def test_a_child_that_came_without_an_event_shows(conn):
     conn.execute(f"{PLAIN}; {guard()}")
     conn.execute(CLEAN_UP)
     conn.execute(
-        """ALTER EVENT TRIGGER advisory_ingest_guard_start DISABLE;
+        """ALTER EVENT TRIGGER advisory_ingest_before DISABLE;
            CREATE TABLE chunk () INHERITS (t)"""
     )
     assert conn.value(STATE) == "broken"

@@ -38,7 +38,7 @@ RELATIONS = TABLES + INDEXES + quoted(
     "0", "1", "4294967295", "no_columns", "childless", "childless_name", "fleeting", "a_view",
     "a_matview", "a_matview_name", "pair", "plain_id_seq", "plain_pkey", "plain_name_key",
     "twins_hash", '"Shop".users_1', '"Shop".users_1_lower_idx', "pg_am", "pg_am_oid_index",
-    "pg_toast.pg_toast_1255", "advisory_ingest.stream_registry", "advisory_ingest.stream_hooks_log",
+    "pg_toast.pg_toast_1255", "advisory_ingest.stream_hooks_pages", "advisory_ingest.stream_hooks_log",
     "advisory_ingest.stream_hooks_log_idx", "advisory_ingest.stream_hooks_pages",
     "advisory_ingest.stream_hooks_pages_idx", "advisory_ingest.likes_totals",
 )  # fmt: skip

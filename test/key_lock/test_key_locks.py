@@ -1,13 +1,12 @@
 """Key locks from several connections, and the lock table's budget."""
 
 import random
-import re
 
 import psycopg
 import pytest
 from psycopg import errors
 
-from pgcluster import CHECKOUT, in_thread, wait_until, wait_until_blocked
+from pgcluster import in_thread, wait_until, wait_until_blocked
 
 LOCK_RANGE = "SELECT lock_keys(ARRAY(SELECT generate_series(%s::int, %s::int)), %s)"
 ADVISORY_LOCKS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"
@@ -22,11 +21,11 @@ def held(connection, kind):
     )
 
 
-def test_the_kinds_of_lock_are_the_same_in_sql_and_in_the_library(conn):
-    header = (CHECKOUT / "src/locking/locks.h").read_text()
-    enumeration = re.search(r"enum class LockKind.*?};", header, re.DOTALL).group()
-    in_library = {name: int(n) for name, n in re.findall(r"(\w+) = (\d+),", enumeration)}
-    assert dict(conn.rows("TABLE advisory_ingest.lock_kinds")) == in_library
+def test_the_kinds_of_lock_name_what_pg_locks_shows(conn):
+    kinds = "SELECT kind FROM pg_locks JOIN advisory_ingest.lock_kinds USING (objsubid) ORDER BY 1"
+    with conn.transaction():
+        conn.execute("SELECT lock_keys(ARRAY['a'])")
+        assert conn.column(kinds) == ["user_key", "user_namespace"]
 
 
 @pytest.mark.parametrize("sizes", [[2, 20], [1000], [20, 1000, 5000]])

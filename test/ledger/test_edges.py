@@ -113,19 +113,6 @@ def test_a_stream_is_made_again_on_its_target_beside_a_writer(db, conn):
     assert answer.result()
 
 
-def test_settings_are_found_beside_what_a_cancelled_reindex_left(db, conn):
-    reindex = "REINDEX INDEX CONCURRENTLY advisory_ingest.stream_registry_pkey"
-    admin = db.connect(autocommit=False)
-    create(admin)
-    conn.execute("SET lock_timeout = '10 ms'")
-    with pytest.raises(errors.LockNotAvailable):
-        conn.execute(reindex)
-    admin.commit()
-    conn.execute("RESET lock_timeout")
-    conn.execute(reindex)
-    assert claim(conn, "k")
-
-
 def test_keys_that_are_loaded_while_the_hashing_differs_are_known_afterwards(conn):
     create(conn)
     claim(conn, "first")

@@ -134,7 +134,11 @@ def test_a_memory_that_could_come_to_nothing_is_refused(conn, interval):
 
 def test_such_a_memory_that_was_stored_is_for_ever(conn):
     create(conn, "remember => '1 h'")
-    conn.execute("UPDATE advisory_ingest.stream_registry SET remember = '-1 year 361 days'")
+    conn.execute(
+        """INSERT INTO advisory_ingest.stream_registry (name, remember, on_mismatch, on_error)
+           VALUES ('s', '-1 year 361 days', 'ignore', 'error')"""
+    )
+    assert conn.value("SELECT remember <> '1 h' FROM advisory_ingest.streams WHERE name = 's'")
     assert claim(conn, 1) + claim(conn, 1) == [True, False]
 
 

@@ -200,7 +200,7 @@ def test_meddling_is_refused_or_stops_claims(conn):
         f"ALTER TABLE {LOG} OWNER TO other",
         f"CREATE INDEX ON {LOG} (claimed_at)",
         f"CREATE INDEX ON {PAGES} USING advisory_ingest_pages (unused)",
-        f"DROP TABLE {PAGES}",
+        f"DROP TABLE {LOG}",
     ]:
         with pytest.raises(errors.ObjectNotInPrerequisiteState), conn.transaction():
             conn.execute(statement)
@@ -230,9 +230,6 @@ def test_a_foreign_index_of_our_access_methods(db, conn):
     other.execute(
         f"CREATE TABLE {LOG} (claimed_at timestamptz, forgotten bool, marks int8[], key_1 int8[])"
     )
-    with pytest.raises(errors.ObjectNotInPrerequisiteState):
-        other.execute(f"CREATE INDEX ON {LOG} USING advisory_ingest_log (claimed_at)")
-    other.execute(f"ALTER TABLE {LOG} RENAME TO given_up")
-    conn.execute("ALTER TABLE advisory_ingest.away RENAME TO stream_s_log")
+    other.execute(f"CREATE INDEX ON {LOG} USING advisory_ingest_log (claimed_at)")
     assert state(conn) == "ready"
     assert claim(conn, 1, 2) == [False, True]

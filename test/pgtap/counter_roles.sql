@@ -56,13 +56,11 @@ SELECT throws_ok('TABLE advisory_ingest.quota_totals', '42501', NULL, 'by either
 SELECT is_empty('TABLE advisory_ingest.counters', 'and sees no counter');
 
 SET ROLE counter_owner;
-SELECT throws_ok($$UPDATE advisory_ingest.own_counter_registry SET initial = 0$$, '42501', NULL,
-                 'not even the owner changes what the stored values mean');
 SELECT throws_ok($$SELECT advisory_ingest.alter_counter('default', shards => 2)$$, '42501');
 SELECT lives_ok($$CALL advisory_ingest.compact_counter('quota')$$, 'the owner compacts');
 RESET ROLE;
 DROP OWNED BY counter_owner;
-SELECT is_empty('TABLE advisory_ingest.counter_registry', 'the settings go with the tables');
+SELECT is(array_agg(name), '{default}', 'the settings go with the tables') FROM advisory_ingest.counters;
 
 SELECT * FROM finish();
 ROLLBACK;

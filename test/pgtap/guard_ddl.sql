@@ -87,8 +87,8 @@ SELECT is(state, 'broken', 'the view shows a trigger that is off') FROM advisory
 SELECT lives_ok(next_step) FROM advisory_ingest.guards;
 SELECT is(state, 'unchecked', 'and how to mend it') FROM advisory_ingest.guards;
 
-ALTER EVENT TRIGGER advisory_ingest_guard_start DISABLE;
-ALTER EVENT TRIGGER advisory_ingest_guard_drop DISABLE;
+ALTER EVENT TRIGGER advisory_ingest_before DISABLE;
+ALTER EVENT TRIGGER advisory_ingest_drops DISABLE;
 DROP INDEX t_k;
 SELECT throws_ok($$INSERT INTO t VALUES ('z', 1)$$, '55000', NULL, 'without its index a guard refuses');
 SELECT is(state, 'broken') FROM advisory_ingest.guards;
@@ -102,8 +102,8 @@ RESET ROLE;
 RESET check_function_bodies;
 CREATE INDEX t_k ON t (key);
 SELECT throws_ok($$INSERT INTO t VALUES ('z', 1)$$, '23505');
-ALTER EVENT TRIGGER advisory_ingest_guard_start ENABLE ALWAYS;
-ALTER EVENT TRIGGER advisory_ingest_guard_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER advisory_ingest_before ENABLE ALWAYS;
+ALTER EVENT TRIGGER advisory_ingest_drops ENABLE ALWAYS;
 
 SELECT advisory_ingest.drop_guard('t_k');
 SELECT lives_ok($$INSERT INTO t VALUES ('a', 1)$$);

@@ -31,20 +31,18 @@ CREATE FUNCTION pg_temp.management_is_refused(stream text) RETURNS SETOF text LA
     SELECT throws_ok(format(call, stream), '42501', NULL, current_user || ': ' || call)
     FROM unnest(ARRAY[$$SELECT advisory_ingest.forget(ARRAY['a'], %L)$$,
                       $$SELECT advisory_ingest.alter_stream(%L, remember => '1 s')$$,
-                      'SELECT advisory_ingest.drop_stream(%L)', 'SELECT advisory_ingest.learn_target_keys(%L)',
+                      'SELECT advisory_ingest.drop_stream(%L)',
                       $$SELECT advisory_ingest.grant_stream(%L, 'stranger')$$,
                       $$SELECT advisory_ingest.revoke_stream(%L, 'team')$$,
                       'TABLE advisory_ingest.stream_%s_log', 'DELETE FROM advisory_ingest.stream_%s_log',
                       'TABLE advisory_ingest.%s_rejects',
-                      'DELETE FROM advisory_ingest.stream_registry WHERE name = %L']) call$f$;
+                      'DROP TRIGGER settings ON advisory_ingest.stream_%s_pages',
+                      'INSERT INTO advisory_ingest.stream_registry (name) VALUES (%L)']) call$f$;
 
 SET ROLE stranger;
 SELECT pg_temp.use_is_refused(stream) FROM unnest('{default,s}'::text[]) stream;
 SELECT pg_temp.management_is_refused(stream) FROM unnest('{default,s}'::text[]) stream;
 SELECT is_empty('TABLE advisory_ingest.streams', 'a stranger sees no stream');
-SELECT is_empty($$UPDATE advisory_ingest.own_stream_registry SET remember = '1 s' RETURNING name$$);
-SELECT throws_ok($$INSERT INTO advisory_ingest.new_stream_registry (name, on_mismatch, on_error)
-                   VALUES ('default', 'ignore', 'error')$$, '44000');
 
 SET ROLE team;
 SELECT throws_ok($$SELECT advisory_ingest.grant_stream('s', 'nobody at all')$$, '42704');
@@ -114,7 +112,7 @@ SET ROLE stranger;
 SELECT is(ingest_batch(ARRAY['b', 'j', 'k'], ARRAY['1', '2', '{'], 's'), '{f,t,NULL}', 'REASSIGN OWNED moves it');
 RESET ROLE;
 DROP OWNED BY stranger;
-SELECT results_eq('SELECT count(*)::int FROM advisory_ingest.stream_settings', ARRAY[1], 'DROP OWNED drops it');
+SELECT results_eq('SELECT count(*)::int FROM advisory_ingest.streams', ARRAY[1], 'DROP OWNED drops it');
 
 SELECT * FROM finish();
 ROLLBACK;

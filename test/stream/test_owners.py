@@ -15,15 +15,15 @@ def team(db, conn):
 @pytest.mark.parametrize(
     "statement",
     [
-        f"CREATE FUNCTION advisory_ingest.storage_name(text, text, name) RETURNS text {BODY}",
+        f"CREATE FUNCTION advisory_ingest.grant_schemas(text) RETURNS text {BODY}",
         f"CREATE FUNCTION advisory_ingest.of_a_later_version() RETURNS text {BODY}",
         f"CREATE PROCEDURE advisory_ingest.prune(int = 0) {BODY}",
-        "CREATE AGGREGATE advisory_ingest.owns(oid) (sfunc = oidlarger, stype = oid)",
+        "CREATE AGGREGATE advisory_ingest.verify(oid) (sfunc = oidlarger, stype = oid)",
         f"CREATE FUNCTION owns(oid) RETURNS boolean {BODY};"
         " ALTER ROUTINE owns(oid) SET SCHEMA advisory_ingest",
-        "CREATE DOMAIN advisory_ingest.owns AS oid",
-        "CREATE DOMAIN advisory_ingest.d AS oid; ALTER TYPE advisory_ingest.d RENAME TO owns",
-        "CREATE TYPE r AS RANGE (subtype = text, multirange_type_name = advisory_ingest.owns)",
+        "CREATE DOMAIN advisory_ingest.verify AS oid",
+        "CREATE DOMAIN advisory_ingest.d AS oid; ALTER TYPE advisory_ingest.d RENAME TO verify",
+        "CREATE TYPE r AS RANGE (subtype = text, multirange_type_name = advisory_ingest.verify)",
     ],
 )
 def test_nothing_can_stand_in_for_a_function_of_the_extension(team, statement):
@@ -50,15 +50,51 @@ def test_a_dropped_stream_takes_no_table_of_another_role_with_it(conn, team):
     assert conn.rows("TABLE advisory_ingest.s_rejects") == []
 
 
-def test_the_registry_takes_no_name_that_the_server_would_cut_short(team):
-    name = "n" * 63
-    team.execute(f"CREATE TABLE advisory_ingest.stream_{name} ()")
-    with pytest.raises(errors.CheckViolation):
-        team.execute(
-            "INSERT INTO advisory_ingest.new_stream_registry (name, on_mismatch, on_error)"
-            " VALUES (%s, 'ignore', 'error')",
-            [name],
-        )
+def define(team, table, arguments, **links):
+    """Writes a definition by hand."""
+    fires = "FOR EACH ROW EXECUTE FUNCTION advisory_ingest.definition"
+    team.execute(f"CREATE TABLE IF NOT EXISTS advisory_ingest.{table} ()")
+    on = f"AFTER UPDATE ON advisory_ingest.{table}"
+    team.execute(f"CREATE OR REPLACE TRIGGER settings {on} {fires}({arguments})")
+    for link, other in links.items():
+        team.execute(f"CREATE CONSTRAINT TRIGGER {link} {on} FROM {other} {fires}()")
+
+
+@pytest.mark.parametrize(
+    "table, arguments",
+    [
+        ("mine", "'stream', 'default', 'remember=1 ms'"),
+        ("stream_" + "n" * 63, f"'stream', '{'n' * 63}'"),
+        ("other_x_pages", "'other', 'x'"),
+        ("stream_x_pages", "'stream'"),
+        ("stream_x_pages", "'stream', 'x', 'remember=soon'"),
+        ("counter_x_pages", "'counter', 'x', 'shards=many'"),
+    ],
+)
+def test_a_forged_definition_disturbs_nobody(conn, team, table, arguments):
+    define(team, table, arguments)
+    assert conn.rows("SELECT name, remember FROM advisory_ingest.streams") == [("default", None)]
+    assert conn.column("SELECT name FROM advisory_ingest.counters") == ["default"]
+    conn.execute("CALL advisory_ingest.prune()")
+
+
+def test_a_forged_definition_reaches_no_table_of_another_role(conn, team):
+    conn.execute("CREATE TABLE secret (k text); GRANT SELECT ON secret TO team")
+    with pytest.raises(errors.InsufficientPrivilege):
+        define(team, "stream_x_pages", "'stream', 'x', 'key={k}'", target="secret")
+
+    log = "advisory_ingest.stream_default_log"
+    conn.execute(f"SELECT claim_once('k'); GRANT TRIGGER ON {log} TO team")
+    define(team, "stream_x_pages", "'stream', 'x', 'remember=1 us'", log=log)
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="same owner"):
+        team.execute("SELECT claim_once('other', 'x')")
+    conn.execute("CALL advisory_ingest.prune(); SELECT advisory_ingest.drop_stream('x')")
+    assert conn.value("SELECT claim_batch('{k,other}')") == [False, True]
+
+
+def test_only_its_owner_replaces_the_unused_default_stream(team):
+    with pytest.raises(errors.DuplicateTable):
+        team.execute("CREATE TABLE advisory_ingest.events (key text)")
 
 
 def test_a_caller_does_not_choose_what_the_owner_s_triggers_call(conn, team):

@@ -70,24 +70,24 @@ def test_a_cast_of_the_logs_keys_runs_as_the_streams_owner(conn, owner):
             CREATE CAST (own AS text) WITH FUNCTION spell;
             ALTER TABLE {LOG} ALTER key_1 TYPE own[] USING key_1::own[]"""
     )
-    conn.execute("ALTER TABLE t ADD note text")
+    conn.execute("ALTER TABLE t ALTER k TYPE text")
     assert not conn.value("SELECT claim_once('a', 's')")
 
 
 def test_a_superusers_stream_runs_no_cast_of_the_targets_owner(conn, owner):
     owner.execute("CREATE TABLE t (k text)")
     create(conn, "'t', '{k}'")
-    # The stream cannot follow the DDL of a role that is shut out of the extension.
-    conn.execute("SELECT claim_once('a', 's'); REVOKE USAGE ON SCHEMA advisory_ingest FROM PUBLIC")
+    conn.execute("SELECT claim_once('a', 's')")
     owner.execute(
         """CREATE TYPE own AS ENUM ('a');
            CREATE FUNCTION read(text) RETURNS own LANGUAGE sql
                RETURN CASE WHEN only_as_owner() THEN own 'a' END;
-           CREATE CAST (text AS own) WITH FUNCTION read AS ASSIGNMENT;
-           ALTER TABLE t ALTER k TYPE own"""
+           CREATE CAST (text AS own) WITH FUNCTION read AS ASSIGNMENT"""
     )
+    with pytest.raises(DENIED, match="Only the stream's owner"):
+        owner.execute("ALTER TABLE t ALTER k TYPE own")
     with pytest.raises(DENIED, match="another role's type"):
-        conn.execute("ALTER TABLE t ADD note text")
+        conn.execute("ALTER TABLE t ALTER k TYPE own")
 
 
 def test_upkeep_by_a_superuser_runs_a_domains_check_as_the_owner(conn, owner):

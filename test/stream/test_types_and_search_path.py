@@ -126,7 +126,7 @@ def test_any_schema_and_a_hostile_search_path(db, schema):
     assert conn.column("SELECT name FROM advisory_ingest.streams") == ["default"]
 
     # The same connection outlives the extension.
-    conn.execute("DROP EXTENSION advisory_ingest")
+    conn.execute("DROP EXTENSION advisory_ingest CASCADE")
     conn.execute(f"CREATE EXTENSION advisory_ingest SCHEMA {schema}")
     assert conn.value(f"SELECT {schema}.ingest_once('a', '1')")
 

@@ -1,2 +1,0 @@
-
-SELECT advisory_ingest.hide_as_target_does(name) FROM advisory_ingest.stream_settings;

@@ -1,0 +1,14 @@
+// Tables that take their columns from another table or from a type.
+#pragma once
+
+#include "server/memory.h"
+
+namespace advisory_ingest {
+
+// These take no locks, and count partitions too.
+
+// The tables that a change of the relation's columns reaches. It can be a composite type's.
+Vector<Oid> tables_with_columns_of(Oid relation);
+Vector<Oid> ancestors_of(Oid table);
+
+} // namespace advisory_ingest

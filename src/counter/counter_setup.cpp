@@ -1,0 +1,104 @@
+// The SQL functions that create, change, grant and drop counters.
+#include "counter/counter.h"
+#include "ledger/ledger_setup.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+LedgerName name_argument(FunctionCallInfo fcinfo) {
+    return {"counter", required_string(fcinfo, 0, "name")};
+}
+
+void set_shard_count(LedgerDefinition &counter, Datum count) {
+    if (DatumGetInt32(count) < 1 || DatumGetInt32(count) > max_shards)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"shards\" must be between 1 and %d, not %d", max_shards,
+                       DatumGetInt32(count)));
+    counter.set("shards", {count, false}, INT4OID);
+}
+
+// No index on the value keeps updates HOT, given room for a batch that changes a whole page.
+Oid create_shards(LedgerName name, Oid product_type, int64 initial) {
+    execute("CREATE TABLE %s (product %s, shard integer, value bigint NOT NULL,"
+            " PRIMARY KEY (product, shard))"
+            " USING heap WITH (fillfactor = 50, toast_tuple_target = 4080)",
+            name.qualified("shards"), format_type_with_typemod(product_type, -1));
+    execute("CREATE VIEW %s AS SELECT product, (sum(value) + " INT64_FORMAT ")::bigint AS value"
+            " FROM %s GROUP BY product",
+            name.qualified("totals"), initial, name.qualified("shards"));
+    execute("COMMENT ON VIEW %s IS %s", name.qualified("totals"),
+            quote_literal_cstr(psprintf("The totals of counter \"%s\".", name.name)));
+    return name.find("shards");
+}
+
+// What a reader may select from.
+const char *granted_relations(const LedgerDefinition &counter) {
+    return comma_list(std::array{counter.find("totals"), counter.shards, counter.pages},
+                      qualified_name);
+}
+
+const char *role_argument(FunctionCallInfo fcinfo) {
+    return NameStr(*DatumGetName(required_argument(fcinfo, 1, "role")));
+}
+
+} // namespace
+
+SQL_FUNCTION(counter_create) {
+    const LedgerName name = name_argument(fcinfo);
+    if (!should_create(name, is_true(fcinfo, 7)))
+        PG_RETURN_VOID();
+    const Oid product = DatumGetObjectId(required_argument(fcinfo, 1, "product_type"));
+    const Oid request = DatumGetObjectId(required_argument(fcinfo, 2, "request_type"));
+    const bool bounded = DatumGetBool(required_argument(fcinfo, 4, "bounded"));
+    const int64 initial = DatumGetInt64(required_argument(fcinfo, 6, "initial"));
+    if (bounded && initial < 0)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"initial\" must not be negative for a bounded counter"));
+
+    // The third column is a RequestKind.
+    const std::array key{KeyType::of(product), KeyType::of(request), KeyType::of(CHAROID)};
+    LedgerDefinition counter = create_ledger(name, std::span(key).first(bounded ? 3 : 2));
+    counter.shards = create_shards(name, product, initial);
+    set_shard_count(counter, required_argument(fcinfo, 3, "shards"));
+    counter.set("bounded", fcinfo->args[4], BOOLOID);
+    change_remember(counter, fcinfo->args[5]);
+    counter.set("initial", fcinfo->args[6], INT8OID);
+    counter.store();
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(counter_alter) {
+    LedgerDefinition counter = definition_to_change(name_argument(fcinfo));
+    if (!PG_ARGISNULL(1))
+        set_shard_count(counter, PG_GETARG_DATUM(1));
+    change_remember(counter, fcinfo->args[2]);
+    counter.store();
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(counter_grant) {
+    const LedgerDefinition counter = definition_to_change(name_argument(fcinfo));
+    const char *role = role_argument(fcinfo);
+    const bool read_only = DatumGetBool(required_argument(fcinfo, 2, "read_only"));
+    execute("SELECT advisory_ingest.grant_schemas(%s)", quote_literal_cstr(role));
+    execute("GRANT SELECT ON %s TO %s", granted_relations(counter), quote_identifier(role));
+    execute(read_only ? "REVOKE INSERT ON %s FROM %s" : "GRANT INSERT ON %s TO %s",
+            qualified_name(counter.pages), quote_identifier(role));
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(counter_revoke) {
+    const LedgerDefinition counter = definition_to_change(name_argument(fcinfo));
+    execute("REVOKE SELECT, INSERT ON %s FROM %s", granted_relations(counter),
+            quote_identifier(role_argument(fcinfo)));
+    PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(counter_drop) {
+    if (const LedgerName name = name_argument(fcinfo); should_drop(name, is_true(fcinfo, 1)))
+        drop_ledger(name);
+    PG_RETURN_VOID();
+}
+
+} // namespace advisory_ingest

@@ -1,0 +1,163 @@
+#include "stream/stream_setup.h"
+
+#include "server/catalog.h"
+#include "stream/learn.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+void require_either(const LedgerDefinition &stream, const char *setting, const char *first,
+                    const char *second) {
+    if (!stream.is_set_to(setting, first) && !stream.is_set_to(setting, second))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"%s\" must be '%s' or '%s', not %s", setting, first, second,
+                       stream[setting] != nullptr ? quote_literal_cstr(stream[setting]) : "NULL"));
+}
+
+FormData_pg_attribute column_of(Oid table, const char *name) {
+    HeapTuple row = strlen(name) < NAMEDATALEN ? SearchSysCacheCopyAttName(table, name) : nullptr;
+    if (row == nullptr || reinterpret_cast<Form_pg_attribute>(GETSTRUCT(row))->attnum <= 0)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+                errmsg("column \"%s\" of table %s does not exist", name, qualified_name(table)));
+    FormData_pg_attribute column{};
+    memcpy(&column, GETSTRUCT(row), ATTRIBUTE_FIXED_PART_SIZE);
+    return column;
+}
+
+void check_settings(const LedgerDefinition &stream) {
+    require_either(stream, "on_mismatch", "ignore", "error");
+    require_either(stream, "on_error", "error", "reject");
+    for (const char *setting : {"key", "payload", "columns"})
+        if (stream[setting] != nullptr && !OidIsValid(stream.target))
+            ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                    errmsg("argument \"%s\" needs a target", setting));
+    for (const char *name : stream.names("columns").value_or(Names()))
+        column_of(stream.target, name);
+}
+
+// Waits for rows that are on their way in, as CREATE INDEX does.
+void lock_new_target(Oid table) {
+    const char *name = qualified_name(table);
+    const char kind = get_rel_relkind(table);
+    if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", name));
+    if (!compat::owns_relation(table, GetUserId()))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, name);
+    execute("LOCK TABLE %s IN SHARE MODE", name);
+    if (class_field(table, &FormData_pg_class::relpersistence) != RELPERSISTENCE_PERMANENT)
+        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+                errmsg("table %s is temporary or unlogged", name),
+                errdetail("It would lose rows whose keys the stream still knows."));
+}
+
+Vector<KeyType> key_of_target(const LedgerDefinition &stream) {
+    Bitmapset *named = nullptr;
+    const auto use = [&](const char *name) {
+        const FormData_pg_attribute column = column_of(stream.target, name);
+        if (bms_is_member(column.attnum, named))
+            ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+                    errmsg("arguments \"key\" and \"payload\" name column \"%s\" twice", name));
+        if (column.attgenerated != '\0' || column.attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
+            ereport(ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
+                    errmsg("generated column \"%s\" cannot be the key or the payload", name));
+        named = bms_add_member(named, column.attnum);
+        return key_type_of(stream.target, name);
+    };
+
+    Vector<KeyType> key;
+    for (const char *name : stream.names("key").value_or(Names()))
+        key.push_back(use(name));
+    if (key.empty())
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"key\" must list the target's key columns"),
+                errhint("For example: key => '{event_id}'."));
+    if (const char *payload = stream["payload"])
+        if (const Oid type = use(payload).type; type != JSONOID && type != JSONBOID)
+            ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                    errmsg("payload column \"%s\" must be of type json or jsonb", payload));
+    return key;
+}
+
+// A composite type gives a column for each field.
+Vector<KeyType> key_of_type(Oid type) {
+    Vector<KeyType> key;
+    if (get_typtype(type) != TYPTYPE_COMPOSITE) {
+        key.push_back(KeyType::of(type));
+        return key;
+    }
+    TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
+    for (int i = 0; i < fields->natts; i++)
+        if (const auto *field = TupleDescAttr(fields, i); !field->attisdropped)
+            key.push_back({field->atttypid, field->atttypmod, field->attcollation});
+    return key;
+}
+
+void create_rejects_table(const LedgerDefinition &stream) {
+    const Oid owner = owner_of(stream.pages);
+    if (owner_of(stream.find("rejects")) == owner)
+        return;
+    execute("CREATE TABLE %s (rejected_at timestamptz NOT NULL, position integer NOT NULL,"
+            " key text, payload text, sqlstate text NOT NULL, error text NOT NULL, detail text)",
+            stream.qualified("rejects"));
+    execute("ALTER TABLE %s REPLICA IDENTITY FULL, OWNER TO %s", stream.qualified("rejects"),
+            quote_identifier(GetUserNameFromId(owner, false)));
+}
+
+} // namespace
+
+void create_stream(const LedgerDefinition &wanted, std::optional<Oid> key_type) {
+    const bool has_target = OidIsValid(wanted.target);
+    if (has_target && key_type)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"key_type\" is for streams without a target"),
+                errdetail("With a target, the key has the types of its columns."));
+    if (has_target)
+        lock_new_target(wanted.target);
+    LedgerDefinition stream = create_ledger(
+        wanted, has_target ? key_of_target(wanted) : key_of_type(key_type.value_or(TEXTOID)));
+    stream.target = wanted.target;
+    stream.settings = wanted.settings;
+    store_stream(stream);
+    if (has_target)
+        learn_target_keys(Stream::named(CStringGetTextDatum(stream.name)));
+}
+
+void store_stream(const LedgerDefinition &stream) {
+    check_settings(stream);
+    if (stream.is_set_to("on_error", "reject"))
+        create_rejects_table(stream);
+    hide_as_target_does(stream);
+    stream.store();
+}
+
+// Calls lock the target before the log. One that waited for the log would deadlock with whatever
+// this transaction goes on to do with the target.
+void drop_stream(LedgerName name) {
+    if (const std::optional<LedgerDefinition> stream = LedgerDefinition::named(name);
+        stream && OidIsValid(owner_of(stream->target)))
+        LockRelationOid(stream->target, has_privs_of_role(GetUserId(), owner_of(stream->target))
+                                            ? ShareLock
+                                            : AccessShareLock);
+    drop_ledger(name);
+}
+
+KeyType key_type_of(Oid table, const char *column) {
+    const FormData_pg_attribute form = column_of(table, column);
+    KeyType key{form.atttypid, form.atttypmod, form.attcollation};
+    key.type = getBaseTypeAndTypmod(key.type, &key.typmod);
+    return key;
+}
+
+void hide_as_target_does(const LedgerDefinition &stream) {
+    const auto has_row_security = [](Oid table) {
+        return class_field(table, &FormData_pg_class::relrowsecurity).value_or(false);
+    };
+    if (has_row_security(stream.target))
+        for (const Oid table : {stream.log, stream.find("rejects")})
+            if (owner_of(table) == owner_of(stream.pages) && !has_row_security(table) &&
+                get_rel_relkind(table) == RELKIND_RELATION)
+                execute("ALTER TABLE %s ENABLE ROW LEVEL SECURITY", qualified_name(table));
+}
+
+} // namespace advisory_ingest
