@@ -40,6 +40,13 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.refuse_log_update IS
     'Internal: a heap-only update would move a row without a word to the ledger''s index.';
 
+CREATE FUNCTION advisory_ingest.ledger_layout(
+    log regclass, OUT runs bigint, OUT sealed_entries bigint, OUT unsealed_blocks bigint,
+    OUT seal_phase text, OUT is_merging boolean, OUT seals bigint, OUT merges bigint, OUT drops bigint)
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION advisory_ingest.ledger_layout IS
+    'Internal: the runs of a key log''s index and their upkeep, for its owner.';
+
 CREATE FUNCTION advisory_ingest.status_of(kind text, name text)
     RETURNS TABLE (owner oid, state text, log_bytes bigint, index_bytes bigint, shard_bytes bigint,
                    accepted bigint, duplicates bigint)

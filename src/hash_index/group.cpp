@@ -10,14 +10,10 @@ void Group::find_in_leaf(size_t leaf, Hash hash, Vector<Entry> &found) const {
     const Hash end = is_last ? head_->end() : head_->leaf_starts[leaf + 1];
 
     const auto page = pages_.pin<LeafPage>(head_->leaves[leaf]);
-    const auto &entries = page->entries;
-    // Hashes are spread evenly, so a guess lands within a few cache lines.
-    size_t at = std::min<size_t>(count, (hash - start) * count / std::max<Hash>(1, end - start));
-    while (at > 0 && entries[at - 1].hash() >= hash)
-        at--;
-    for (; at < count && entries[at].hash() <= hash; at++)
-        if (entries[at].hash() == hash)
-            found.push_back(entries[at]);
+    const std::span<const Entry> entries = std::span(page->entries).first(count);
+    for (size_t at = first_at_or_after(entries, hash, start, end);
+         at < count && entries[at].hash() == hash; at++)
+        found.push_back(entries[at]);
     page.release();
 }
 
@@ -33,6 +29,22 @@ void Group::find(Hash hash, Vector<Entry> &found) const {
             if (leaf + 1 == used || head.leaf_starts[leaf + 1] >= hash)
                 group.find_in_leaf(leaf, hash, found);
     });
+}
+
+void Group::read(Vector<Entry> &entries) const {
+    for_each_in_chain(share, [&](const Group &group) {
+        const HeadPage &head = group.head();
+        const Leaves leaves(pages_, head, 0);
+        entries.append(leaves.read(head));
+        entries.append(std::span(head.recent).first(head.recent_count));
+        leaves.release();
+    });
+}
+
+size_t Group::size() const {
+    size_t size = 0;
+    for_each_in_chain(share, [&](const Group &group) { size += group.head().size(); });
+    return size;
 }
 
 Leaves Group::flush(std::span<const Entry> extra) const {
@@ -56,6 +68,8 @@ void Group::replace(const Leaves &leaves, std::span<const Entry> entries) const 
     leaves.write(*head_, entries);
     head_->filter.clear();
     for (const Entry &entry : entries)
+        head_->filter.add(entry.hash());
+    for (const Entry &entry : std::span(head_->recent).first(head_->recent_count))
         head_->filter.add(entry.hash());
     head_.mark_dirty();
 }

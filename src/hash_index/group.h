@@ -21,20 +21,32 @@ public:
         return head_->overflow != 0 || head_->filter.may_contain(hash);
     }
     void find(Hash hash, Vector<Entry> &found) const;
+    // Appends all entries, in no order.
+    void read(Vector<Entry> &entries) const;
+    size_t size() const;
 
     bool has_room_for(size_t count) const { return head_->size() + count <= HeadPage::capacity; }
     // Adds sorted entries of this group's range, or else splits the group. Returns how many it
     // added.
     size_t add_or_split(std::span<const Entry> entries) const;
 
+    // Needs no new page, so that a vacuum can free a full disk.
     template <typename IsUseless>
     void remove_if(IsUseless is_useless) const {
         for_each_in_chain(exclusive, [&](const Group &group) {
-            const Leaves leaves = group.flush();
-            const std::span<Entry> entries = leaves.read(group.head());
-            const size_t removed = std::ranges::remove_if(entries, is_useless).size();
-            if (removed > 0)
-                group.replace(leaves, entries.first(entries.size() - removed));
+            HeadPage &head = *group.head_;
+            const Leaves leaves(pages_, head, 0);
+            auto recent = head.recent;
+            const auto kept_of = [&](std::span<Entry> all) {
+                return all.first(all.size() - std::ranges::remove_if(all, is_useless).size());
+            };
+            const std::span<Entry> sorted = kept_of(leaves.read(head));
+            const size_t recent_count = kept_of(std::span(recent).first(head.recent_count)).size();
+            if (sorted.size() + recent_count < head.size()) {
+                head.recent = recent;
+                head.recent_count = recent_count;
+                group.replace(leaves, sorted);
+            }
             leaves.release();
         });
     }

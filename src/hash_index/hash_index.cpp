@@ -56,11 +56,17 @@ Group HashIndex::lock_group(Hash hash, int mode) const {
     }
 }
 
-void HashIndex::start_over(const IndexSource &source) {
-    uint64 seed = 0;
-    if (!pg_strong_random(&seed, sizeof seed))
-        elog(ERROR, "could not draw a random seed");
+void HashIndex::find(std::span<const Hash> hashes, Vector<Entry> &found) const {
+    for (size_t i = 0; i < hashes.size();)
+        visit_group(hashes[i], share, [&](const Group &group) {
+            for (const Hash end = group.head().end(); i < hashes.size() && hashes[i] < end; i++)
+                if (group.may_contain(hashes[i]))
+                    group.find(hashes[i], found);
+        });
+}
 
+void HashIndex::start_over(const IndexSource &source) {
+    const uint64 seed = draw_seed();
     pages_.change_meta([](MetaPage &meta) {
         meta.state = IndexState::empty;
         meta.blocks_in_use = root_block;

@@ -8,12 +8,6 @@
 
 namespace advisory_ingest {
 
-// Whether an item's hash differs from the one before.
-template <typename Item>
-bool starts_run(std::span<const Item> items, size_t i) {
-    return i == 0 || items[i].hash() != items[i - 1].hash();
-}
-
 class HashIndex {
 public:
     // Reads the metapage. The caller holds a lock on the index.
@@ -33,21 +27,8 @@ public:
     // also keeps everybody else out of its groups.
     void start_over(const IndexSource &source);
 
-    // For items in the order of their hash(): calls after_item(index) once it has appended that
-    // item's entries to found, which for equal hashes it does once. It runs under a buffer lock.
-    template <typename Item, typename AfterItem>
-    void find(std::span<const Item> items, Vector<Entry> &found, AfterItem after_item) const {
-        for (size_t i = 0; i < items.size();) {
-            const Group group = lock_group(items[i].hash(), share);
-            for (const Hash end = group.head().end(); i < items.size() && items[i].hash() < end;
-                 i++) {
-                if (group.may_contain(items[i].hash()) && starts_run(items, i))
-                    group.find(items[i].hash(), found);
-                after_item(i);
-            }
-            group.release();
-        }
-    }
+    // Appends the entries of those hashes, which are distinct and in order.
+    void find(std::span<const Hash> hashes, Vector<Entry> &found) const;
 
     // The entries are in the order of their hashes. make_room(group) can spare a full one its
     // split.
@@ -69,6 +50,16 @@ public:
     }
 
     Group lock_group(Hash hash, int mode) const;
+    // Calls visit(Group) for the group of that hash, under its lock. Returns the next group's
+    // start.
+    template <typename Visit>
+    Hash visit_group(Hash hash, int mode, Visit visit) const {
+        const Group group = lock_group(hash, mode);
+        visit(group);
+        const Hash end = group.head().end();
+        group.release();
+        return end;
+    }
 
 private:
     struct Shortcuts;

@@ -1,7 +1,5 @@
 #include "hash_index/index_pages.h"
 
-#include "server/statement.h"
-
 namespace advisory_ingest {
 
 namespace {
@@ -14,6 +12,13 @@ TimestampTz last_unclean_start() {
 
 } // namespace
 
+uint64 draw_seed() {
+    uint64 seed = 0;
+    if (!pg_strong_random(&seed, sizeof seed))
+        elog(ERROR, "could not draw a random seed");
+    return seed;
+}
+
 // Recovery empties unlogged relations, but pg_resetwal skips recovery and leaves whichever pages
 // had reached the disk. So the first reader after each start checks that the shutdown was clean.
 MetaPage IndexPages::read_meta() const {
@@ -24,7 +29,7 @@ MetaPage IndexPages::read_meta() const {
         meta.lock(exclusive);
         if (meta->server_start != PgStartTime) {
             if (meta->last_unclean_start != 0 && meta->last_unclean_start != unclean_start)
-                meta->state = IndexState::empty;
+                meta->state = IndexState::discarded;
             meta->server_start = PgStartTime;
             meta->last_unclean_start = unclean_start;
             meta.mark_dirty();
@@ -59,10 +64,6 @@ Buffer IndexPages::lock_unused_block() const {
         meta.blocks_in_use = BufferGetBlockNumber(buffer) + 1;
     });
     return buffer;
-}
-
-const char *IndexPages::repair_statement() const {
-    return psprintf("REINDEX INDEX %s", qualified_name(RelationGetRelid(index_)));
 }
 
 void IndexPages::raise_damaged(BlockNumber block) const {

@@ -8,6 +8,16 @@ namespace advisory_ingest {
 inline constexpr int share = BUFFER_LOCK_SHARE;
 inline constexpr int exclusive = BUFFER_LOCK_EXCLUSIVE;
 
+// Makes it a page whose contents are a T, all zeros but for its kind.
+template <typename T>
+void format_page(Page page) {
+    PageInit(page, BLCKSZ, 0);
+    reinterpret_cast<PageHeader>(page)->pd_lower = BLCKSZ - page_space + sizeof(T);
+    reinterpret_cast<T *>(PageGetContents(page))->kind = T::expected_kind;
+}
+
+uint64 draw_seed();
+
 // A pinned page whose contents are a T.
 template <typename T>
 struct IndexPage {
@@ -24,10 +34,7 @@ struct IndexPage {
 
     // Needs the exclusive lock.
     void format() const {
-        Page page = BufferGetPage(buffer);
-        PageInit(page, BLCKSZ, 0);
-        reinterpret_cast<PageHeader>(page)->pd_lower = BLCKSZ - page_space + sizeof(T);
-        (*this)->kind = T::expected_kind;
+        format_page<T>(BufferGetPage(buffer));
         mark_dirty();
     }
 };
@@ -71,16 +78,14 @@ public:
     }
 
     // The next user will rebuild the index. Needs a lock that keeps all others out.
-    void mark_empty() const {
-        change_meta([](MetaPage &meta) { meta.state = IndexState::empty; });
+    void discard() const {
+        change_meta([](MetaPage &meta) { meta.state = IndexState::discarded; });
     }
 
     // Starts a new file with a metapage that says "empty".
     void create_meta(ForkNumber fork) const;
 
     [[noreturn]] void raise_damaged(BlockNumber block) const;
-    // The statement that replaces the index by an empty one.
-    const char *repair_statement() const;
 
 private:
     template <typename T>
@@ -94,7 +99,7 @@ private:
     IndexPage<T> checked(IndexPage<T> page) const {
         if (page->kind != T::expected_kind)
             raise_damaged(page.block());
-        if constexpr (std::is_same_v<T, HeadPage>)
+        if constexpr (requires { page->is_plausible(); })
             if (!page->is_plausible())
                 raise_damaged(page.block());
         return page;

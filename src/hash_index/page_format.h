@@ -17,12 +17,21 @@
 
 namespace advisory_ingest {
 
-inline constexpr uint32 page_format_version = 1;
+inline constexpr uint32 page_format_version = 2;
 inline constexpr BlockNumber meta_block = 0;
 inline constexpr BlockNumber root_block = 1;
 inline constexpr size_t page_space = BLCKSZ - MAXALIGN(SizeOfPageHeaderData);
 
-enum class PageKind : uint32 { meta = 0xAD1D0001, head, leaf, custom };
+enum class PageKind : uint32 {
+    meta = 0xAD1D0001,
+    head,
+    leaf,
+    custom,
+    directory,
+    run,
+    block_list,
+    filter
+};
 
 // What the entries were made from. They mean nothing under another source.
 struct IndexSource {
@@ -33,7 +42,8 @@ struct IndexSource {
     bool operator==(const IndexSource &) const = default;
 };
 
-enum class IndexState : uint32 { empty, rebuilding, complete };
+// A recovery leaves an index empty. A discarded one may also have missed changes to its source.
+enum class IndexState : uint32 { empty, rebuilding, complete, discarded };
 
 struct MetaPage {
     static constexpr PageKind expected_kind = PageKind::meta;
@@ -58,7 +68,8 @@ struct MetaPage {
 
     // Whether there are groups, complete or not, whose entries come from that source.
     bool is_started_from(const IndexSource &wanted) const {
-        return state != IndexState::empty && source == wanted;
+        return (state == IndexState::rebuilding || state == IndexState::complete) &&
+               source == wanted;
     }
 };
 

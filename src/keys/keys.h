@@ -82,6 +82,14 @@ struct KeyShape {
         return total;
     }
 
+    // In the current memory context.
+    std::span<Datum> copy(Key key) const {
+        const std::span<Datum> values = allocate<Datum>(key.size());
+        for (size_t i = 0; i < key.size(); i++)
+            values[i] = datumCopy(key[i], columns[i].by_value, columns[i].length);
+        return values;
+    }
+
     // Changes with anything that could change a key's hash, and so outdates stored hashes.
     uint64 hashing_version() const;
     // Those of the columns, and of all that their types are made of.

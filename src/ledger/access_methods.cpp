@@ -1,13 +1,15 @@
 // The two index access methods through which the server manages a ledger.
 //
-// An index of advisory_ingest_pages, on an empty unlogged table, owns the hash index's pages: the
-// server buffers them, keeps them over a clean restart and empties them after a crash. An index of
-// advisory_ingest_log, on the key log, holds nothing. It passes on each insert (a restore, logical
-// replication), rewrite and vacuum of the log, which no setting can turn off as it can a trigger.
+// An index of advisory_ingest_pages, on an empty unlogged table, owns the tail's pages: the server
+// buffers them, keeps them over a clean restart and empties them after a crash. An index of
+// advisory_ingest_log, on the key log, holds the runs. It also hears of each insert (a restore,
+// logical replication), rewrite and vacuum of the log, which no setting can turn off as it can a
+// trigger.
 //
 // Each backs an exclusion constraint that excludes nothing. Such an index cannot be dropped by
 // itself, nor be rebuilt concurrently, which would leave two writers with two copies.
 #include "ledger/rebuild.h"
+#include "ledger/upkeep.h"
 
 namespace advisory_ingest {
 
@@ -41,71 +43,72 @@ bool refuse_insert(Relation, Datum *, bool *, ItemPointer, Relation table, Index
     pg_unreachable();
 }
 
-// Rows may have moved, or arrived while there was no index to hear of them. The build's lock on the
-// log keeps everybody out of the pages.
+// The file stays empty, and the ledger's next user fills it. Every rewrite of the log comes here.
 IndexBuildResult *build_on_log(Relation log, Relation index, IndexInfo *info) {
     refuse_concurrent_build(index, *info);
-    if (const std::optional<LedgerPages> pages = LedgerPages::of(log)) {
+    if (const std::optional<LedgerPages> pages = LedgerPages::of(log))
         pages->require_belonging_to(log);
-        Relation pages_index = index_open(pages->index, NoLock);
-        IndexPages(pages_index).mark_empty();
-        index_close(pages_index, NoLock);
-    }
     return no_entries();
 }
 
 bool hear_of_insert(Relation, Datum *, bool *, ItemPointer row, Relation log, IndexUniqueCheck,
                     bool, IndexInfo *) {
     const LedgerStorage &storage = LedgerStorage::cached_for(RelationGetRelid(log));
-    Relation pages_index = index_open(storage.pages.index, NoLock);
-    const HashIndex index(pages_index);
-
     MemoryContext scratch = create_scratch_context();
     in_context(scratch, [&] {
-        // The keys are read in any case, so that a malformed row is refused now and not by a
-        // rebuild.
+        LedgerIndex index(log, storage);
+        complete_index(index);
         Vector<Entry> entries;
+        size_t bytes = 0;
         LogReader reader(log, storage.shape);
-        if (reader.visit(*row) != LogReader::State::gone)
-            collect_entries(reader, *row, storage.shape, index.meta().seed, entries);
+        if (reader.visit(*row) != LogReader::State::gone) {
+            collect_entries(index, reader, *row, entries);
+            bytes = reader.size();
+        }
         reader.release();
         sort_by_hash<Entry>(entries);
-        if (index.is_started_from(storage.source))
-            index.add(entries);
-        else // The source that it was built from could come back, and it would lack these keys.
-            index.pages().change_meta([&](MetaPage &meta) {
-                if (meta.source != storage.source)
-                    meta.state = IndexState::empty;
-            });
+        index.add(entries);
+        keep_up_after_writing(index, entries.size(), bytes);
+        index.close();
     });
     MemoryContextDelete(scratch);
-    index_close(pages_index, NoLock);
     return false;
 }
 
 // Stale entries are harmless, so a ledger in disorder is passed over rather than stop the vacuum.
-IndexBulkDeleteResult *hear_of_vacuum(IndexVacuumInfo *info, IndexBulkDeleteResult *result,
-                                      IndexBulkDeleteCallback is_dead, void *dead_rows) {
-    Relation log = table_open(info->index->rd_index->indrelid, NoLock);
+template <typename Clean>
+void vacuum_ledger(Relation log_index, Clean clean) {
+    Relation log = table_open(log_index->rd_index->indrelid, NoLock);
     const std::optional<LedgerPages> pages = LedgerPages::of(log);
     const std::optional<KeyShape> shape = try_shape_of_log(log);
     if (shape && pages && pages->belong_to(log)) {
-        Relation pages_index = index_open(pages->index, NoLock);
-        const HashIndex index(pages_index);
-        const bool is_started = index.is_started_from(index_source(log, *shape));
-        for (Hash next = 0; is_started && next < Hash{1} << hash_bits;) {
+        LedgerIndex index(log, *shape, index_source(log, *shape), RelationGetRelid(log_index),
+                          pages->index);
+        if (index.are_runs_complete())
+            clean(index);
+        index.close();
+    }
+    table_close(log, NoLock);
+}
+
+IndexBulkDeleteResult *vacuum_tail(IndexVacuumInfo *info, IndexBulkDeleteResult *result,
+                                   IndexBulkDeleteCallback is_dead, void *dead_rows) {
+    vacuum_ledger(info->index, [&](LedgerIndex &index) {
+        const bool is_started = index.tail().index().is_started_from(index.tail_source());
+        for (Hash next = 0; is_started && next < hash_end;) {
             compat::vacuum_delay();
-            const Group group = index.lock_group(next, exclusive);
-            group.remove_if([&](const Entry &entry) {
+            next = index.tail().remove_if(next, [&](const Entry &entry) {
                 ItemPointerData row = entry.row();
                 return is_dead(&row, dead_rows);
             });
-            next = group.head().end();
-            group.release();
         }
-        index_close(pages_index, NoLock);
-    }
-    table_close(log, NoLock);
+    });
+    return result;
+}
+
+IndexBulkDeleteResult *vacuum_runs(IndexVacuumInfo *info, IndexBulkDeleteResult *result) {
+    if (!info->analyze_only)
+        vacuum_ledger(info->index, drop_dead_runs);
     return result;
 }
 
@@ -147,7 +150,8 @@ UNVERSIONED_SQL_FUNCTION(ledger_log_handler) {
     IndexAmRoutine *routine = routine_that_finds_nothing();
     routine->ambuild = build_on_log;
     routine->aminsert = hear_of_insert;
-    routine->ambulkdelete = hear_of_vacuum;
+    routine->ambulkdelete = vacuum_tail;
+    routine->amvacuumcleanup = vacuum_runs;
     PG_RETURN_POINTER(routine);
 }
 

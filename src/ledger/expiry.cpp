@@ -1,5 +1,7 @@
 #include "ledger/expiry.h"
 
+#include "ledger/upkeep.h"
+
 namespace advisory_ingest {
 
 Retention Retention::from(NullableDatum interval) {
@@ -24,16 +26,16 @@ void Sweep::search_for_oldest() const {
     const MetaPage before = index.pages().read_meta();
     const BlockNumber end = before.searched_blocks + blocks_per_search;
     TimestampTz oldest = before.searched_blocks == 0 ? cutoff : before.oldest_so_far;
-    LogReader reader(log, shape);
+    LogReader reader(index.log(), index.shape());
     for (BlockNumber block = before.searched_blocks; block < end; block++)
         reader.visit_block(block, [&](ItemPointerData, LogReader::State state) {
             if (state != LogReader::State::in_doubt && reader.claimed_at() < oldest &&
-                reader.key_width() == shape.width())
+                reader.key_width() == index.shape().width())
                 oldest = reader.claimed_at();
         });
     reader.release();
 
-    const bool is_complete = end >= RelationGetNumberOfBlocks(log);
+    const bool is_complete = end >= RelationGetNumberOfBlocks(index.log());
     index.pages().change_meta([&](MetaPage &meta) {
         if (meta.searched_blocks != before.searched_blocks)
             return;
@@ -46,17 +48,13 @@ void Sweep::search_for_oldest() const {
 bool Sweep::overrides_earlier_row(LogReader &row) const {
     if (!row.is_tombstone() && !row.has_marks())
         return false;
-    if (row.key_width() < shape.width() &&
+    if (row.key_width() < index.shape().width() &&
         row.claimed_at() >= index.pages().read_meta().none_older_than) {
         if (postponed == nullptr)
             search_for_oldest();
         return true;
     }
-    const Keys keys = Keys::make(row.key_count(), row.key_width());
-    for (size_t position = 0; position < keys.size(); position++)
-        std::ranges::copy(row.key(position), keys[position].begin());
-    Probe probe(log, shape, index, keys, hash_and_sort(shape, keys, index));
-    probe.run();
+    const Probe probe = Probe::of_row(index, row);
     return std::ranges::any_of(probe.latest(), [&](const std::optional<Generation> &generation) {
         return generation && generation->oldest_claimed_at < row.claimed_at();
     });
@@ -69,19 +67,17 @@ bool Sweep::delete_if_expired(LogReader &row, ItemPointerData address,
         return false;
     if (overrides_earlier_row(row)) {
         if (postponed != nullptr)
-            postponed->push_back({row.claimed_at(), address, row.key_width() == shape.width()});
+            postponed->push_back(
+                {row.claimed_at(), address, row.key_width() == index.shape().width()});
         return false;
     }
-    // No snapshot is involved, so another's deletion is no serialization failure.
-    TM_FailureData failure;
-    return heap_delete(log, &address, GetCurrentCommandId(true), InvalidSnapshot,
-                       if_busy == IfBusy::wait, &failure, false) == TM_Ok;
+    return row.delete_row(if_busy);
 }
 
 bool Sweep::clear_block(BlockNumber block) const {
     CHECK_FOR_INTERRUPTS();
     bool deleted = false;
-    LogReader reader(log, shape);
+    LogReader reader(index.log(), index.shape());
     reader.visit_block(block, [&](ItemPointerData address, LogReader::State state) {
         deleted |= delete_if_expired(reader, address, state);
     });
@@ -90,7 +86,7 @@ bool Sweep::clear_block(BlockNumber block) const {
 }
 
 void Sweep::clear_row(ItemPointerData address) const {
-    LogReader reader(log, shape);
+    LogReader reader(index.log(), index.shape());
     delete_if_expired(reader, address, reader.visit(address));
     reader.release();
 }
@@ -102,13 +98,10 @@ void Sweep::after_writing(size_t bytes_written) const {
     constexpr size_t bytes_per_step = BLCKSZ / 4;
     constexpr size_t max_extra_steps = 4;
 
-    // Rounding at random spares small calls a shared counter.
-    size_t steps =
-        (bytes_written + pg_prng_uint64_range(&pg_global_prng_state, 0, bytes_per_step - 1)) /
-        bytes_per_step;
+    size_t steps = divide_at_random(bytes_written, bytes_per_step);
     if (steps == 0)
         return;
-    const BlockNumber blocks = RelationGetNumberOfBlocks(log);
+    const BlockNumber blocks = RelationGetNumberOfBlocks(index.log());
     const size_t max_steps = std::min<size_t>(blocks, steps + max_extra_steps);
     for (size_t step = 0; step < std::min(steps, max_steps); step++) {
         BlockNumber block = 0;

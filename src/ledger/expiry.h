@@ -31,9 +31,6 @@ private:
     std::optional<int64> microseconds_;
 };
 
-// What to do about a row that another transaction is deleting.
-enum class IfBusy { skip, wait };
-
 // An expired row that has to wait for an earlier row of one of its keys.
 struct PostponedRow {
     TimestampTz claimed_at;
@@ -42,9 +39,7 @@ struct PostponedRow {
 };
 
 struct Sweep {
-    Relation log;
-    KeyShape shape;
-    const HashIndex &index; // complete
+    LedgerIndex &index; // complete
     TimestampTz cutoff;
     IfBusy if_busy = IfBusy::skip;
     Vector<PostponedRow> *postponed = nullptr; // collects them, if it is given

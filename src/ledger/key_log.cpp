@@ -113,7 +113,8 @@ LogReader::State LogReader::judge_row() {
         return State::committed;
     if (verdict == HEAPTUPLE_DELETE_IN_PROGRESS &&
         TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(row_.t_data)))
-        return State::removed;
+        // A (sub)transaction cannot undo its deletion of a row and keep its insert.
+        return HeapTupleHeaderGetUpdateXid(row_.t_data) == writer_ ? State::gone : State::removed;
     if (TransactionIdIsCurrentTransactionId(writer_))
         return State::own;
     return verdict == HEAPTUPLE_INSERT_IN_PROGRESS ? State::in_doubt : State::committed;
@@ -234,6 +235,14 @@ std::optional<int64> LogReader::mark(size_t position) {
                                                        : std::nullopt;
 }
 
+// No snapshot is involved, so another's deletion is no serialization failure.
+bool LogReader::delete_row(IfBusy if_busy) {
+    state_ = State::gone; // so that the next visit judges it again
+    TM_FailureData failure;
+    return heap_delete(log_, &row_.t_self, GetCurrentCommandId(true), InvalidSnapshot,
+                       if_busy == IfBusy::wait, &failure, false) == TM_Ok;
+}
+
 LogWriter::LogWriter(Relation log, KeyShape shape, Stamp stamp, bool has_marks,
                      size_t expected_keys)
     : log_(log), shape_(shape), stamp_(stamp), has_marks_(has_marks),
@@ -266,6 +275,32 @@ void LogWriter::add(Key key, int64 mark) {
     count_++;
 }
 
+// The server would fill every gap that the free space map knows of. A row in the gap of an old page
+// costs that whole page in WAL, and one more block to read after a crash. So only pages that are at
+// least half empty are used again. False if the log has to grow.
+bool LogWriter::choose_page(size_t row_size) const {
+    constexpr Size worthwhile_space = BLCKSZ / 2;
+    BlockNumber block = RelationGetTargetBlock(log_);
+    Size needed = MAXALIGN(row_size);
+    if (block == InvalidBlockNumber) {
+        needed = worthwhile_space;
+        block = GetPageWithFreeSpace(log_, needed);
+    }
+    while (block != InvalidBlockNumber) {
+        const Buffer buffer = ReadBuffer(log_, block);
+        LockBuffer(buffer, BUFFER_LOCK_SHARE);
+        Page page = BufferGetPage(buffer);
+        const Size space = PageIsNew(page) ? BLCKSZ : PageGetHeapFreeSpace(page);
+        UnlockReleaseBuffer(buffer);
+        if (space >= needed)
+            break;
+        needed = worthwhile_space;
+        block = RecordAndGetPageWithFreeSpace(log_, block, space, needed);
+    }
+    RelationSetTargetBlock(log_, block);
+    return block != InvalidBlockNumber;
+}
+
 ItemPointerData LogWriter::write_row() {
     const int count = static_cast<int>(std::exchange(count_, 0));
     bytes_ = 0;
@@ -291,7 +326,10 @@ ItemPointerData LogWriter::write_row() {
             construct_empty_array(get_element_type(TupleDescAttr(description, i)->atttypid)));
 
     HeapTuple row = heap_form_tuple(description, values.data(), nulls.data());
-    simple_heap_insert(log_, row);
+    // The option would also keep a long key's TOAST table from reusing its space.
+    const bool goes_at_end = row->t_len <= TOAST_TUPLE_THRESHOLD && !choose_page(row->t_len);
+    heap_insert(log_, row, GetCurrentCommandId(true), goes_at_end ? HEAP_INSERT_SKIP_FSM : 0,
+                nullptr);
     bytes_written_ += row->t_len;
     return row->t_self;
 }

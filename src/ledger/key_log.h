@@ -22,6 +22,9 @@ std::optional<KeyShape> try_shape_of_log(Relation log);
 // With their modifiers; for a log that has passed that check.
 std::span<const ColumnType> key_types_of_log(Relation log);
 
+// What to do about a row that another transaction is deleting.
+enum class IfBusy { skip, wait };
+
 // Reads rows by their address, whether or not any snapshot sees them.
 class LogReader {
 public:
@@ -57,6 +60,7 @@ public:
 
     // Of the current row, which is not gone.
     TransactionId writer() const { return writer_; }
+    size_t size() const { return row_.t_len; }
     bool has_external_keys() const { return HeapTupleHasExternal(&row_); }
     TimestampTz claimed_at() const;
     bool is_tombstone() const;
@@ -65,6 +69,8 @@ public:
     size_t key_width();
     Key key(size_t position); // valid until the next call
     std::optional<int64> mark(size_t position);
+    // Tells whether it was this call that deleted it.
+    bool delete_row(IfBusy if_busy);
 
 private:
     // Walks an array of keys; going forward is cheap.
@@ -119,6 +125,7 @@ public:
 
 private:
     size_t stored_size(Key key) const;
+    bool choose_page(size_t row_size) const;
 
     Relation log_;
     KeyShape shape_;

@@ -1,6 +1,8 @@
 #include "ledger/ledger.h"
 
+#include "ledger/history.h"
 #include "ledger/rebuild.h"
+#include "ledger/upkeep.h"
 
 namespace advisory_ingest {
 
@@ -18,13 +20,13 @@ uint32 bucket_of(Hash hash) {
     return hash >> (hash_bits - bucket_bits);
 }
 
-Relation open_index(const LedgerStorage &storage, const Subject &subject) {
+Relation open_log(const LedgerStorage &storage, const Subject &subject) {
     // A standby has no unlogged pages.
     if (RecoveryInProgress() || XactReadOnly)
         ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
                 errmsg("cannot write to %s \"%s\" in a read-only transaction", subject.noun,
                        subject.name));
-    return index_open(storage.pages.index, NoLock);
+    return table_open(storage.log, NoLock);
 }
 
 } // namespace
@@ -42,7 +44,7 @@ public:
             in_scratch(scratch, [&] { rest = rest.subspan(run_step(rest)); });
         if (bytes_written_ > 0 && !ledger_.retention_.is_forever())
             in_scratch(scratch, [&] {
-                Sweep{ledger_.log_, shape_, ledger_.index_, cutoff_}.after_writing(bytes_written_);
+                Sweep{ledger_.index_, cutoff_}.after_writing(bytes_written_);
             });
         MemoryContextDelete(scratch);
 
@@ -54,7 +56,7 @@ public:
 private:
     // The first of each set of equal keys, by hash. The others' verdicts are pointed at it.
     std::span<const HashedKey> distinct_keys() {
-        const std::span<HashedKey> all = hash_and_sort(shape_, keys_, ledger_.index_);
+        const std::span<HashedKey> all = hash_and_sort(keys_, ledger_.index_);
         size_t count = 0;
         for (const HashedKey key : all) {
             CHECK_FOR_INTERRUPTS();
@@ -90,7 +92,7 @@ private:
         }
 
         const std::span<const HashedKey> step = rest.first(count);
-        Probe probe(ledger_.log_, shape_, ledger_.index_, keys_, step);
+        Probe probe(ledger_.index_, keys_, step);
         if (action_ == Action::peek || (expects_known_ && !IsolationIsSerializable())) {
             // Only writing and predicate locks need the locks, so a replay takes none.
             const bool in_doubt = TransactionIdIsValid(probe.run());
@@ -100,10 +102,12 @@ private:
                 return count;
         }
         lock_and_probe(ledger_.subject_, buckets, [&] { return probe.run(); });
-        write(step, judge(step, probe.latest()));
+        const size_t bytes = write(step, judge(step, probe.latest()));
         if (IsolationIsSerializable())
             track_dependencies(step, probe.latest());
         release_claim_locks(buckets);
+        if (bytes > 0)
+            tidy_up(step, probe.latest(), bytes);
         expects_known_ = action_ == Action::claim && are_all_known(step);
         return count;
     }
@@ -160,7 +164,8 @@ private:
         return action_ == Action::put || verdict.was_known || IsolationIsSerializable();
     }
 
-    void write(std::span<const HashedKey> step, TimestampTz time) {
+    // Returns the size of the rows.
+    size_t write(std::span<const HashedKey> step, TimestampTz time) {
         LogWriter writer(ledger_.log_, {shape_.columns.first(keys_.width)},
                          {time, action_ == Action::forget}, !marks_.empty(), step.size());
         const std::span<Hash> pending = allocate<Hash>(step.size());
@@ -184,7 +189,21 @@ private:
         if (writer.pending() > 0)
             write_row();
         ledger_.index_.add(entries);
-        bytes_written_ += writer.bytes_written();
+        return writer.bytes_written();
+    }
+
+    void tidy_up(std::span<const HashedKey> step, std::span<const std::optional<Generation>> latest,
+                 size_t bytes) {
+        size_t written = 0;
+        for (size_t i = 0; i < step.size(); i++) {
+            if (!is_to_be_written(verdicts_[step[i].input]))
+                continue;
+            written++;
+            if (latest[i])
+                shorten_history(ledger_.index_, keys_[step[i].input], *latest[i]);
+        }
+        keep_up_after_writing(ledger_.index_, written, bytes);
+        bytes_written_ += bytes;
     }
 
     Ledger &ledger_;
@@ -199,14 +218,14 @@ private:
 };
 
 Ledger::Ledger(const LedgerStorage &storage, Subject subject, Retention retention)
-    : storage_(storage), subject_(subject), retention_(retention),
-      log_(table_open(storage.log, NoLock)), index_(open_index(storage, subject)) {
-    on_behalf_of(subject_, [&] { complete_index(storage_, log_, index_); });
+    : storage_(storage), subject_(subject), retention_(retention), log_(open_log(storage, subject)),
+      index_(log_, storage) {
+    on_behalf_of(subject_, [&] { complete_index(index_); });
     now_ = GetCurrentTimestamp();
 }
 
 void Ledger::close() {
-    index_close(index_.pages().relation(), NoLock);
+    index_.close();
     table_close(log_, NoLock);
 }
 

@@ -1,6 +1,6 @@
 // The ledger: the set of keys that a stream or a counter has seen.
 //
-// It runs the claim protocol over a key log and a hash index. Keys fall by hash into a few buckets,
+// It runs the claim protocol over a key log and its index. Keys fall by hash into a few buckets,
 // each with a lock. A batch goes through its keys in the order of their hashes, in short steps:
 // lock, probe, append a log row, unlock. So batches follow one another like a pipeline, and one
 // that waits for a key has written only keys of lower hashes, which rules out a cycle of waits
@@ -59,7 +59,7 @@ private:
     Subject subject_;
     Retention retention_;
     Relation log_;
-    HashIndex index_;
+    LedgerIndex index_;
     TimestampTz now_;
 };
 

@@ -15,17 +15,17 @@ bool is_damage(int sqlstate) {
 }
 
 // One damaged index must not take the view of all ledgers with it.
-const char *state_of(Relation log, Relation pages) {
+const char *state_of(Relation log, Oid runs, Oid pages) {
     const std::optional<KeyShape> shape = try_shape_of_log(log);
-    if (!shape)
+    if (!shape || get_rel_name(runs) == nullptr || get_rel_name(pages) == nullptr)
         return "unusable";
-    const IndexSource source = index_source(log, *shape);
     const char *state = nullptr;
     const ErrorData *damage = in_subtransaction(is_damage, [&] {
-        const HashIndex index(pages);
-        state = index.is_complete_for(source)   ? "ready"
-                : index.is_started_from(source) ? "rebuilding"
-                                                : "rebuilds on first use";
+        const LedgerIndex index(log, *shape, index_source(log, *shape), runs, pages);
+        state = !index.are_runs_started() ? "rebuilds on first use"
+                : index.is_rebuilding()   ? "rebuilding"
+                                          : "ready";
+        index.close();
         return true;
     });
     return damage != nullptr ? "damaged" : state;
@@ -33,12 +33,12 @@ const char *state_of(Relation log, Relation pages) {
 
 const char *find_problem(const LedgerStorage &storage) {
     Relation log = table_open(storage.log, NoLock);
-    Relation pages = index_open(storage.pages.index, NoLock);
     uint64 missing = 0;
     const ErrorData *damage = in_subtransaction(is_damage, [&] {
-        HashIndex index(pages);
-        complete_index(storage, log, index);
-        missing = count_missing_entries(storage, log, index);
+        LedgerIndex index(log, storage);
+        complete_index(index);
+        missing = count_missing_entries(index);
+        index.close();
         return true;
     });
 
@@ -46,12 +46,12 @@ const char *find_problem(const LedgerStorage &storage) {
     if (damage != nullptr)
         problem = damage->message;
     else if (missing > 0)
-        problem = psprintf("index \"%s\" lacks " UINT64_FORMAT " of the logged keys",
-                           RelationGetRelationName(pages), missing);
+        problem = psprintf("the index of key log \"%s\" lacks " UINT64_FORMAT " of the logged keys",
+                           RelationGetRelationName(log), missing);
     if (problem != nullptr)
-        problem = psprintf("%s; to repair the index, run: %s", problem,
-                           IndexPages(pages).repair_statement());
-    index_close(pages, NoLock);
+        problem =
+            psprintf("%s; to repair the index, run: REINDEX INDEX %s; REINDEX INDEX %s", problem,
+                     qualified_name(storage.log_index), qualified_name(storage.pages.index));
     table_close(log, NoLock);
     return problem;
 }
@@ -110,6 +110,13 @@ Field size_of(Oid table, Oid function) {
     return size;
 }
 
+Field index_size(const LedgerDefinition &definition) {
+    const Field runs = size_of(definition.log, F_PG_INDEXES_SIZE);
+    const Field tail = size_of(definition.pages, F_PG_INDEXES_SIZE);
+    return runs && tail ? Field(Int64GetDatum(DatumGetInt64(*runs) + DatumGetInt64(*tail)))
+                        : std::nullopt;
+}
+
 // The second function has this connection's counts that it has not reported yet.
 Datum statistic(Oid index, Oid reported, Oid pending) {
     return Int64GetDatum(DatumGetInt64(OidFunctionCall1(reported, ObjectIdGetDatum(index))) +
@@ -154,6 +161,30 @@ SQL_FUNCTION(ledger_verify) {
     PG_RETURN_VOID();
 }
 
+SQL_FUNCTION(ledger_layout) {
+    PreventCommandDuringRecovery("ledger_layout()");
+    const Oid log = PG_GETARG_OID(0);
+    if (!LedgerDefinition::of_log(log))
+        PG_RETURN_NULL();
+    if (!compat::owns_relation(log, GetUserId()))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(log));
+    Relation index = index_open(LedgerStorage::cached_for(log).log_index, NoLock);
+    const RunStore runs(index);
+    index_close(index, NoLock);
+    const Directory &directory = runs.directory();
+    if (directory.state == IndexState::empty)
+        PG_RETURN_NULL();
+
+    constexpr std::array phases{"none", "survey", "copy", "purge"};
+    const uint64 unsealed = directory.open_blocks.size() + directory.sealing_blocks.size();
+    return single_row(
+        fcinfo,
+        {UInt64GetDatum(directory.run_count), UInt64GetDatum(entries_of(directory.runs())),
+         UInt64GetDatum(unsealed), text_field(phases[static_cast<size_t>(directory.seal_phase)]),
+         BoolGetDatum(directory.merge.exists()), UInt64GetDatum(directory.epoch),
+         UInt64GetDatum(directory.merge_count), UInt64GetDatum(directory.drop_count)});
+}
+
 // Keeps no lock and waits for none, so that a view can show any number of ledgers at any time.
 SQL_FUNCTION(ledger_status) {
     const ResultRows rows(fcinfo);
@@ -164,21 +195,19 @@ SQL_FUNCTION(ledger_status) {
         PG_RETURN_VOID();
 
     const Oid index = LedgerPages::index_of(definition->pages);
+    const Oid runs = index_of_log(definition->log);
     const char *state = RecoveryInProgress() ? "standby" : "unusable";
     const auto read_state = [&] {
-        Relation log = try_relation_open(definition->log, NoLock);
-        Relation pages = try_relation_open(index, NoLock);
-        if (log != nullptr && pages != nullptr)
-            state = state_of(log, pages);
-        for (Relation relation : {pages, log})
-            if (relation != nullptr)
-                relation_close(relation, NoLock);
+        if (Relation log = try_relation_open(definition->log, NoLock)) {
+            state = state_of(log, runs, index);
+            relation_close(log, NoLock);
+        }
     };
-    if (!RecoveryInProgress() && !try_with_locks(std::array{definition->log, index}, read_state))
+    if (!RecoveryInProgress() &&
+        !try_with_locks(std::array{definition->log, runs, index}, read_state))
         state = "locked";
     rows.add({ObjectIdGetDatum(owner_of(definition->pages)), text_field(state),
-              size_of(definition->log, F_PG_TABLE_SIZE),
-              size_of(definition->pages, F_PG_INDEXES_SIZE),
+              size_of(definition->log, F_PG_TABLE_SIZE), index_size(*definition),
               size_of(definition->shards, F_PG_TOTAL_RELATION_SIZE),
               statistic(index, F_PG_STAT_GET_TUPLES_RETURNED, F_PG_STAT_GET_XACT_TUPLES_RETURNED),
               statistic(index, F_PG_STAT_GET_TUPLES_FETCHED, F_PG_STAT_GET_XACT_TUPLES_FETCHED)});

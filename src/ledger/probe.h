@@ -1,8 +1,8 @@
 // Finding the latest log row of each of some keys.
 #pragma once
 
-#include "hash_index/hash_index.h"
 #include "ledger/key_log.h"
+#include "ledger/ledger_index.h"
 
 namespace advisory_ingest {
 
@@ -15,12 +15,13 @@ struct HashedKey {
 };
 
 // In the order of their hashes under that index's seed.
-std::span<HashedKey> hash_and_sort(KeyShape shape, Keys keys, const HashIndex &index);
+std::span<HashedKey> hash_and_sort(Keys keys, const LedgerIndex &index);
 
 // The latest appearance of a key in the log, committed or by this transaction.
 struct Generation {
     TimestampTz claimed_at;
     TimestampTz oldest_claimed_at; // of all the key's appearances
+    uint32 appearances;
     TransactionId writer;
     bool is_own;
     bool is_tombstone;
@@ -30,27 +31,32 @@ struct Generation {
 class Probe {
 public:
     // Wanted is in the order of hashes, and refers to keys.
-    Probe(Relation log, KeyShape shape, const HashIndex &index, Keys keys,
-          std::span<const HashedKey> wanted);
+    Probe(LedgerIndex &index, Keys keys, std::span<const HashedKey> wanted);
+    // For the keys of the reader's current row; it has been run.
+    static Probe of_row(LedgerIndex &index, LogReader &row);
 
     // Returns the writer of some key that is in doubt, or InvalidTransactionId. Can be run again.
     TransactionId run();
     // One for each wanted key.
     std::span<const std::optional<Generation>> latest() const { return latest_; }
+    const Hits &hits() const { return hits_; }
 
 private:
-    std::optional<Generation> confirm(const HashedKey &key, std::span<const Entry> entries);
+    void confirm_hits();
+    size_t confirm(const HashedKey &key, std::span<const Entry> entries,
+                   std::optional<Generation> &latest);
     void remove_dead_entries(Hash hash);
 
-    KeyShape shape_;
-    const HashIndex &index_;
+    LedgerIndex &index_;
     Keys keys_;
     std::span<const HashedKey> wanted_;
+    Vector<Hash> hashes_;
+    RankRange ranks_;
     LogReader reader_;
-    Vector<Entry> found_;
-    std::span<size_t> found_ends_;
+    Hits hits_;
     std::span<std::optional<Generation>> latest_;
     TransactionId doubtful_writer_ = InvalidTransactionId;
+    bool has_met_stale_entry_ = false;
 };
 
 } // namespace advisory_ingest

@@ -41,18 +41,17 @@ struct Pruning {
         if (log == nullptr)
             return std::nullopt;
         const LedgerStorage &storage = LedgerStorage::cached_for(log_id);
-        Relation pages = index_open(storage.pages.index, NoLock);
-        HashIndex index(pages);
-        complete_index(storage, log, index);
+        LedgerIndex index(log, storage);
+        complete_index(index);
 
-        const Sweep sweep{log, storage.shape, index, retention->cutoff(now), if_busy};
+        const Sweep sweep{index, retention->cutoff(now), if_busy};
         const size_t total = count(log);
         const size_t end = std::min(total, first + items_per_step);
         MemoryContext scratch = create_scratch_context();
         for (size_t item = first; item < end; item++)
             in_scratch(scratch, [&] { clear(sweep, item); });
         MemoryContextDelete(scratch);
-        index_close(pages, NoLock);
+        index.close();
         table_close(log, NoLock);
         return end < total ? std::optional(end) : std::nullopt;
     }

@@ -1,20 +1,20 @@
 // Filling the ledger's index from the key log, and checking it against the log.
 #pragma once
 
-#include "hash_index/hash_index.h"
 #include "ledger/key_log.h"
-#include "ledger/storage.h"
+#include "ledger/ledger_index.h"
 
 namespace advisory_ingest {
 
 // Appends an entry for each key of the reader's current row.
-void collect_entries(LogReader &reader, ItemPointerData row, const KeyShape &shape, uint64 seed,
+void collect_entries(const LedgerIndex &index, LogReader &reader, ItemPointerData row,
                      Vector<Entry> &entries);
 
-// Returns once the index is complete, by this connection's work or by another's.
-void complete_index(const LedgerStorage &storage, Relation log, HashIndex &index);
+// Returns once the index is complete, by this connection's work or by another's. After a recovery
+// only the tail has to be read.
+void complete_index(LedgerIndex &index);
 
 // How many committed keys have no entry in a complete index.
-uint64 count_missing_entries(const LedgerStorage &storage, Relation log, const HashIndex &index);
+uint64 count_missing_entries(LedgerIndex &index);
 
 } // namespace advisory_ingest

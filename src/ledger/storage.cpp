@@ -20,7 +20,8 @@ Oid sole_index(Oid table, const char *method) {
     int count = 0;
     indexes_of(table).for_each([&](HeapTuple row, TupleDesc) {
         const auto &form = *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
-        count += form.indislive ? 1 : 0;
+        // What a refused concurrent build leaves behind is not ready, and wants no inserts.
+        count += form.indisready ? 1 : 0;
         if (form.indisvalid && form.indisexclusion &&
             heap_attisnull(row, Anum_pg_index_indpred, nullptr))
             index = form.indexrelid;
@@ -43,6 +44,10 @@ bool has_insert_or_delete_trigger(Relation table) {
 
 Oid LedgerPages::index_of(Oid table) {
     return sole_index(table, "advisory_ingest_pages");
+}
+
+Oid index_of_log(Oid log) {
+    return sole_index(log, "advisory_ingest_log");
 }
 
 // Leaves the table unlocked: DROP TABLE of a target locks it before the log, as it drops its link.
@@ -70,7 +75,8 @@ LedgerStorage LedgerStorage::load(Oid log_id, Dependencies &dependencies) {
     if (log->rd_rel->relkind != RELKIND_RELATION || !RelationIsPermanent(log))
         raise_unusable(log, "It must be an ordinary logged table.");
     // Claims write the log directly, and would leave any other index behind.
-    if (!OidIsValid(sole_index(log_id, "advisory_ingest_log")))
+    const Oid log_index = index_of_log(log_id);
+    if (!OidIsValid(log_index))
         raise_unusable(log, "It must have the exclusion constraint that it was made with, and no "
                             "other index. Is a restore still running?");
     if (has_insert_or_delete_trigger(log))
@@ -81,14 +87,20 @@ LedgerStorage LedgerStorage::load(Oid log_id, Dependencies &dependencies) {
         raise_unusable(log, "Its table of pages, or the exclusion constraint on that, is missing. "
                             "Is a restore still running?");
     pages->require_belonging_to(log);
+    dependencies.add(log_index, RowExclusiveLock);
     dependencies.add(pages->table);
     dependencies.add(pages->index, RowExclusiveLock);
 
     const KeyShape shape = shape_of_log(log);
     for (const Oid row_type : shape.row_types())
         dependencies.add(row_type, AccessShareLock);
-    const LedgerStorage storage{log_id, pages->owner,          *pages,
-                                shape,  key_types_of_log(log), index_source(log, shape)};
+    const LedgerStorage storage{log_id,
+                                log_index,
+                                pages->owner,
+                                *pages,
+                                shape,
+                                key_types_of_log(log),
+                                index_source(log, shape)};
     table_close(log, NoLock);
     return storage;
 }

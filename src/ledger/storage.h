@@ -1,10 +1,10 @@
 // The relations of one ledger, checked.
 //
 //   <kind>_<name>_log         the key log
-//   <kind>_<name>_log_idx     holds nothing, and passes on the log's inserts, rewrites and vacuums
+//   <kind>_<name>_log_idx     the sealed runs; hears of the log's inserts, rewrites and vacuums
 //   <kind>_<name>_pages       an empty unlogged table with the definition; INSERT on it is the
 //                             right to claim keys
-//   <kind>_<name>_pages_idx   the hash index
+//   <kind>_<name>_pages_idx   the tail, and the filter of the runs
 #pragma once
 
 #include "catalog/ledger_definition.h"
@@ -18,6 +18,9 @@ namespace advisory_ingest {
 inline IndexSource index_source(Relation log, KeyShape shape) {
     return {shape.hashing_version(), compat::file_number(log)};
 }
+
+// The index that holds the runs; InvalidOid unless it is there, and the log has no other.
+Oid index_of_log(Oid log);
 
 struct LedgerPages {
     Oid table;
@@ -36,6 +39,7 @@ struct LedgerPages {
 
 struct LedgerStorage {
     Oid log;
+    Oid log_index;
     Oid owner;
     LedgerPages pages;
     KeyShape shape;

@@ -96,9 +96,8 @@ PartitionMap::Member *PartitionMap::member_with(Oid trigger) const {
 }
 
 void PartitionMap::find(Relation map, Hash hash, Vector<Entry> &found) const {
-    const Entry wanted = MapRecord{}.entry_for(hash);
     if (meta_.is_started_from(source))
-        HashIndex(map, meta_).find<Entry>({&wanted, 1}, found, [](size_t) {});
+        HashIndex(map, meta_).find({&hash, 1}, found);
 }
 
 void PartitionMap::add(Relation map, std::span<const Entry> entries) const {

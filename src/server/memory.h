@@ -53,7 +53,14 @@ public:
             reserve(std::max<size_t>(8, size_ * 2));
         storage_[size_++] = value;
     }
+    void append(std::span<const T> values) {
+        if (size_ + values.size() > storage_.size())
+            reserve(std::max(size_ + values.size(), size_ * 2));
+        std::ranges::copy(values, end());
+        size_ += values.size();
+    }
     void pop_back() { size_--; }
+    void truncate(size_t size) { size_ = size; }
     void clear() { size_ = 0; }
 
     size_t size() const { return size_; }

@@ -24,6 +24,7 @@ extern "C" {
 #include <access/amapi.h>
 #include <access/detoast.h>
 #include <access/genam.h>
+#include <access/generic_xlog.h>
 #include <access/heapam.h>
 #include <access/heaptoast.h>
 #include <access/htup_details.h>
@@ -96,6 +97,7 @@ extern "C" {
 #include <rewrite/rewriteManip.h>
 #include <rewrite/rowsecurity.h>
 #include <storage/bufmgr.h>
+#include <storage/freespace.h>
 #include <storage/latch.h>
 #include <storage/lmgr.h>
 #include <storage/lock.h>

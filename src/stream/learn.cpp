@@ -1,6 +1,7 @@
 #include "stream/learn.h"
 
 #include "server/list.h"
+#include "stream/recent_keys.h"
 
 namespace advisory_ingest {
 
@@ -60,14 +61,6 @@ public:
         MemoryContextDelete(scratch);
     }
 
-    // Makes the key's values last as long as the context.
-    void keep(std::span<Datum> key, MemoryContext context) const {
-        in_context(context, [&] {
-            for (size_t i = 0; i < key.size(); i++)
-                key[i] = datumCopy(key[i], shape_.columns[i].by_value, shape_.columns[i].length);
-        });
-    }
-
 private:
     // False for a key that could not be sent either.
     bool read_key(TupleTableSlot *slot, std::span<const AttrNumber> numbers) const {
@@ -95,24 +88,27 @@ private:
 } // namespace
 
 // Nobody else can see the new stream, so the keys go into its log unprobed. A key that the table
-// holds twice is logged twice, which does no harm.
+// holds twice may be logged twice, which does no harm. One that it holds thousands of times would
+// slow every probe for it.
 void learn_target_keys(const Stream &stream) {
     const Oid root = stream.require_target().table();
     Relation log = table_open(stream.storage.log, AccessExclusiveLock);
     Relation pages = index_open(stream.storage.pages.index, NoLock);
-    IndexPages(pages).mark_empty();
+    IndexPages(pages).discard();
     index_close(pages, NoLock);
 
     KeyScan scan(stream);
     LogWriter writer(log, stream.storage.shape, {GetCurrentTimestamp(), false}, scan.has_digests(),
                      max_keys_per_row);
+    RecentKeys recent(stream.storage.shape);
     MemoryContext pending = create_scratch_context();
     const auto flush = [&] { in_scratch(pending, [&] { writer.write_row(); }); };
-    scan.run(root, [&](std::span<Datum> key, int64 digest) {
+    scan.run(root, [&](Key key, int64 digest) {
+        if (recent.is_repeat(key))
+            return;
         if (!writer.has_room_for(key))
             flush();
-        scan.keep(key, pending);
-        writer.add(key, digest);
+        writer.add(in_context(pending, [&] { return stream.storage.shape.copy(key); }), digest);
     });
     if (writer.pending() > 0)
         flush();
@@ -139,9 +135,9 @@ void learn_attached_keys(const Stream &stream, Oid table) {
         });
         count = 0;
     };
-    scan.run(table, [&](std::span<Datum> key, int64 digest) {
-        scan.keep(key, pending);
-        std::ranges::copy(key, keys[count].begin());
+    scan.run(table, [&](Key key, int64 digest) {
+        std::ranges::copy(in_context(pending, [&] { return stream.storage.shape.copy(key); }),
+                          keys[count].begin());
         digests[count++] = digest;
         if (count == max_batch_keys || MemoryContextMemAllocated(pending, false) > max_batch_bytes)
             flush();

@@ -23,16 +23,17 @@ def test_a_template_copy_goes_its_own_way(db, strategy, altered):
 
 def test_checksums_hold_over_restarts_and_crashes(new_cluster):
     # So few buffers that pages are written and read again all the time.
-    cluster = new_cluster({"shared_buffers": "1MB"}, initdb=["--data-checksums"])
+    settings = {"shared_buffers": "1MB", "advisory_ingest.seal_after": "64kB"}
+    cluster = new_cluster(settings, initdb=["--data-checksums"])
     db = cluster.create_database()
     shop = Shop.open(db)
     many = "SELECT true = ANY (claim_batch(ARRAY(SELECT generate_series(-100000, -1)), 'hooks'))"
     assert db.value(many)
 
-    for stop, state in [(cluster.stop, "ready"), (cluster.crash, "rebuilds on first use")]:
+    for stop in (cluster.stop, cluster.crash):
         stop()
         cluster.start()
-        assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [(state,)]
+        assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [("ready",)]
         assert not db.value(many)
         shop = shop.replay(db)
     cluster.stop()

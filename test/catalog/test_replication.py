@@ -27,7 +27,7 @@ def test_promotion_and_a_switch_back(new_cluster, altered):
         old.stop()
         new.promote()
         old.follow(new)
-        assert states(new.database("test")) == [("rebuilds on first use",)]
+        assert states(new.database("test")) == [("ready",)]
         shop = shop.replay(new.database("test"))
 
 

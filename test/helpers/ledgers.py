@@ -3,11 +3,14 @@
 import contextlib
 import threading
 
+from psycopg.rows import namedtuple_row
+
 from pgcluster import in_thread
 
 LOG = "advisory_ingest.stream_s_log"
 PAGES = "advisory_ingest.stream_s_pages"
 INDEX = "advisory_ingest.stream_s_pages_idx"
+RUNS = "advisory_ingest.stream_s_log_idx"
 # Killing a server loses nothing that the kernel has, so syncing would only take time.
 QUICK_RECOVERY = {"fsync": "off"}
 
@@ -28,6 +31,23 @@ def claim(conn, *keys):
 
 def state(conn):
     return conn.value("SELECT state FROM advisory_ingest.streams WHERE name = 's'")
+
+
+def layout(conn, log=LOG):
+    cursor = conn.cursor(row_factory=namedtuple_row)
+    return cursor.execute("SELECT * FROM advisory_ingest.ledger_layout(%s)", [log]).fetchone()
+
+
+def seal_often(conn, after="8kB"):
+    conn.execute(f"SET advisory_ingest.seal_after = '{after}'")
+
+
+def seal_until(conn, is_reached):
+    """Puts other keys straight into the log, which takes no lock that a claim could hold, until
+    is_reached(layout)."""
+    keys = "ARRAY(SELECT uuid_hash_extended(gen_random_uuid(), 0) FROM generate_series(1, 50))"
+    while not is_reached(layout(conn)):
+        conn.execute(f"INSERT INTO {LOG} VALUES (now(), false, NULL, {keys})")
 
 
 def problems(conn):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ledgers import INDEX, claim_range, create, problems, state
+from ledgers import INDEX, RUNS, claim_range, create, problems, seal_often, state
 from pgcluster import Cluster
 
 BLOCK = 8192
@@ -31,8 +31,20 @@ DAMAGE = {
     "a wrecked page header": wreck(1, 0, noise),
     "noise in a head": wreck(1, HEADER + 4, noise),
     "a zeroed filter": wreck(1, 1024, bytes),
-    "a zeroed leaf": wreck(2, 0, bytes),
-    "noise in a leaf": wreck(2, HEADER + 4, noise),
+    "a zeroed leaf": wreck(3, 0, bytes),
+    "noise in a leaf": wreck(3, HEADER + 4, noise),
+}
+DAMAGE_TO_RUNS = {
+    "a file cut short": lambda _, new: new[: 3 * BLOCK],
+    "a wrecked metapage": wreck(0, 0, noise),
+    "noise in the metapage": wreck(0, HEADER + 40, noise),
+    "a zeroed page": wreck(1, 0, bytes),
+    "noise in a page's bounds": wreck(1, HEADER + 16, noise),
+    "noise in a page": wreck(1, HEADER + 32, noise),
+}
+CASES = {
+    **{f"tail: {name}": (INDEX, damage) for name, damage in DAMAGE.items()},
+    **{f"runs: {name}": (RUNS, damage) for name, damage in DAMAGE_TO_RUNS.items()},
 }
 
 
@@ -44,27 +56,30 @@ def cluster():
         yield cluster
 
 
-@pytest.mark.parametrize("name", DAMAGE)
+@pytest.mark.parametrize("name", CASES)
 def test_verify_finds_damage(cluster, name):
     db = cluster.database("test")
     conn = db.connect()
+    index, damage = CASES[name]
     create(conn)
+    if index == RUNS:
+        seal_often(conn, "64kB")
     claim_range(conn, 1, KEYS - 1)
-    file = cluster.data / conn.value(f"SELECT pg_relation_filepath('{INDEX}')")
+    file = cluster.data / conn.value(f"SELECT pg_relation_filepath('{index}')")
     cluster.restart()
     old = file.read_bytes()
     conn = db.connect()
     claim_range(conn, KEYS, KEYS)
     assert problems(conn) == []
     cluster.stop()
-    file.write_bytes(DAMAGE[name](old, file.read_bytes()))
+    file.write_bytes(damage(old, file.read_bytes()))
     cluster.start()
 
     conn = db.connect()
     try:
         (problem,) = problems(conn)
         assert state(conn) == ("damaged" if "metapage" in name else "ready")
-        if name == "an older copy of the file":
+        if "an older copy" in name:
             assert "lacks 1 of the logged keys" in problem
         conn.execute(problem.split("run: ")[1])
         assert problems(conn) == []

@@ -8,7 +8,7 @@ import pytest
 from psycopg import errors
 
 from ledgers import INDEX, LOG, PAGES, claim, claim_range, create, create_number_type
-from ledgers import problems, repeating, state
+from ledgers import problems, repeating, seal_often, state
 from pgcluster import in_thread
 
 # Enough for the first group to split several times.
@@ -16,9 +16,10 @@ KEYS = 80_000
 
 
 def write_beside(db, *upkeep):
-    """Three writers send the same keys, and roll a batch back now and then."""
+    """Three writers send the same keys, and roll a batch back now and then. One of them seals."""
 
     def write(conn, size):
+        seal_often(conn, "256kB" if size == 500 else "24MB")
         won = 0
         for number, first in enumerate(range(0, KEYS, size)):
             if number % 4 == 0:
@@ -206,6 +207,18 @@ def test_meddling_is_refused_or_stops_claims(conn):
             conn.execute(statement)
             claim(conn, 2)
     assert claim(conn, 1, 2) == [False, True]
+
+
+def test_a_refused_concurrent_build_stops_nothing(conn):
+    """pg_repack --only-indexes tries one, and leaves the invalid index behind."""
+    create(conn)
+    claim(conn, 1)
+    with pytest.raises(errors.FeatureNotSupported):
+        conn.execute(f"CREATE INDEX CONCURRENTLY ON {LOG} USING advisory_ingest_log (claimed_at)")
+    conn.execute(f"VACUUM {LOG}")
+    assert (state(conn), claim(conn, 1, 2)) == ("ready", [False, True])
+    conn.execute(f"CREATE INDEX ON {LOG} (claimed_at)")
+    assert state(conn) == "unusable"
 
 
 def test_a_foreign_index_of_our_access_methods(db, conn):

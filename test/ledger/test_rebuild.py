@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from ledgers import INDEX, LOG, PAGES, claim, claim_range, create, create_number_type
-from ledgers import QUICK_RECOVERY, problems, state
+from ledgers import QUICK_RECOVERY, RUNS, problems, seal_often, state
 from pgcluster import in_thread, wait_until_blocked
 
 NEEDS_REBUILD = "rebuilds on first use"
@@ -18,13 +18,14 @@ LOG_CONSTRAINT = (
 def filled(conn):
     """Keys 1 to 5000, behind dead rows, so that a rewrite moves every row."""
     create(conn)
+    seal_often(conn, "16kB")
     with conn.transaction(force_rollback=True):
         claim_range(conn, 1, 3000)
     assert claim_range(conn, 1, 5000) == 5000
     return conn
 
 
-def test_a_crash_empties_the_index_and_prepared_claims_survive(new_cluster):
+def test_prepared_claims_survive_a_crash(new_cluster):
     cluster = new_cluster(QUICK_RECOVERY)
     db = cluster.create_database()
     conn = db.connect()
@@ -44,7 +45,7 @@ def test_a_crash_empties_the_index_and_prepared_claims_survive(new_cluster):
     cluster.start()
 
     conn = db.connect()
-    assert state(conn) == NEEDS_REBUILD
+    assert state(conn) == "ready"
     for key, outcome, is_new in ((-1, "COMMIT", False), (-2, "ROLLBACK", True)):
         waiter = db.connect()
         answer = in_thread(claim, waiter, key)
@@ -56,7 +57,8 @@ def test_a_crash_empties_the_index_and_prepared_claims_survive(new_cluster):
     assert (state(conn), problems(conn)) == ("ready", [])
 
 
-def test_a_rebuild_keeps_its_progress_when_cancelled(db, conn):
+@pytest.mark.parametrize("seal_after", ["24MB", "16kB"])
+def test_a_rebuild_keeps_its_progress_when_cancelled(db, conn, seal_after):
     # Hashing sleeps now and then, so that a whole rebuild outlasts the timeout on any machine.
     create_number_type(
         conn,
@@ -67,7 +69,9 @@ def test_a_rebuild_keeps_its_progress_when_cancelled(db, conn):
     claim_range(conn, 1, 20_000, "i::text")
     conn.execute(f"REINDEX INDEX {INDEX}")
 
-    impatient = db.connect(options="-c statement_timeout=200")
+    impatient = db.connect(
+        options=f"-c statement_timeout=200 -c advisory_ingest.seal_after={seal_after}"
+    )
     states = []
     for _ in range(200):
         try:
@@ -112,6 +116,7 @@ def test_truncating_the_log_forgets_everything(db, filled):
         f"TRUNCATE {LOG}",
         f"TRUNCATE {PAGES}",
         f"TRUNCATE {LOG}, {PAGES}",
+        f"REINDEX INDEX {RUNS}",
         f"ALTER TABLE {LOG} ALTER key_1 TYPE numeric[]",
     ],
 )
@@ -155,9 +160,9 @@ def test_a_copy_of_the_database_has_its_own_keys(db, filled):
         assert claim_range(database.connect(), 1, 5001) == 1
 
 
-@pytest.mark.parametrize("restarts_first", [True, False])
-def test_pg_resetwal_after_a_crash_leaves_no_stale_index(new_cluster, restarts_first):
-    cluster = new_cluster()
+@pytest.mark.parametrize("restarts_first, seal_after", [(True, "24MB"), (False, "8kB")])
+def test_pg_resetwal_after_a_crash_leaves_no_stale_index(new_cluster, restarts_first, seal_after):
+    cluster = new_cluster({"advisory_ingest.seal_after": seal_after})
     db = cluster.create_database()
     create(db)
     assert claim_range(db, 1, 1000) == 1000

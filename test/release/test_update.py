@@ -159,7 +159,9 @@ def test_an_update_keeps_every_answer(old):
     db, check = store_everything(old)
     install_this_version(old)
     db.execute(UPDATE)
-    assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [("ready",)]
+    assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [
+        ("rebuilds on first use",)
+    ]
 
     copy = old.create_database("copy", extension=False)
     copy.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=db.run("pg_dump"))

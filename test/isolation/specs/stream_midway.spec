@@ -29,6 +29,7 @@ step a_in_probe { SET test.pause = 'equal'; }
 step a_in_hash  { SET test.pause = 'hash'; }
 step a_begin    { BEGIN; }
 step a_new      { SELECT claim_once('2', 's'); }
+step a_old      { SELECT claim_once('1', 's'); }
 step a_commit   { COMMIT; }
 step a_done     { }
 
@@ -61,4 +62,4 @@ permutation c_empty b_begin b_insert a_new b_rollback c_verify
 permutation c_empty c_hold a_in_hash a_new b_old(a_new) c_go a_done b_new
 
 # A row that arrives behind the rebuild's back is not missed.
-permutation c_empty c_hold a_in_hash a_new b_insert c_go c_verify
+permutation c_empty c_hold a_in_hash a_old b_insert(a_old) c_go a_done b_new c_verify

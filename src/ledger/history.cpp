@@ -1,0 +1,43 @@
+#include "ledger/history.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+bool is_superseded(LedgerIndex &index, LogReader &row) {
+    return std::ranges::all_of(Probe::of_row(index, row).latest(),
+                               [&](const std::optional<Generation> &generation) {
+                                   return generation && generation->claimed_at > row.claimed_at();
+                               });
+}
+
+} // namespace
+
+// A later row of this transaction can only be undone together with the deletion, which follows it.
+void shorten_history(LedgerIndex &index, Key key, const Generation &superseded) {
+    constexpr uint32 appearances_between_tries = 16;
+    constexpr size_t max_rows_per_try = size_t{4} * appearances_between_tries;
+    if (superseded.appearances % appearances_between_tries != 0)
+        return;
+
+    const Keys keys = Keys::make(1, key.size());
+    std::ranges::copy(key, keys[0].begin());
+    Probe probe(index, keys, hash_and_sort(keys, index));
+    probe.run();
+    CommandCounterIncrement(); // a command cannot delete its own rows
+
+    LogReader row(index.log(), index.shape());
+    size_t tried = 0;
+    for (const Vector<Entry> &entries : {probe.hits().in_tail, probe.hits().in_runs})
+        for (size_t i = 0; i < entries.size() && tried < max_rows_per_try; i++) {
+            const LogReader::State state = row.visit(entries[i].row());
+            if (state != LogReader::State::committed && state != LogReader::State::own)
+                continue;
+            tried++;
+            if (is_superseded(index, row))
+                row.delete_row(IfBusy::skip);
+        }
+    row.release();
+}
+
+} // namespace advisory_ingest

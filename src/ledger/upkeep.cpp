@@ -1,0 +1,202 @@
+#include "ledger/upkeep.h"
+
+#include "runs/merge.h"
+#include "runs/run_writer.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+uint32 pages_per_step() {
+    return std::clamp(seal_after / 48, 1, 64);
+}
+
+bool is_seal_due(const Directory &directory) {
+    return std::cmp_greater_equal(directory.open_blocks.size(), seal_after) &&
+           directory.run_count < Directory::max_runs;
+}
+
+UnfinishedRun plan_seal(LedgerIndex &index) {
+    // Writers who have not seen the new epoch yet can add a few more.
+    const uint64 count = index.tail().count();
+    return index.directory().plan_run(count + count / 256);
+}
+
+void begin_seal(LedgerIndex &index) {
+    const UnfinishedRun seal = plan_seal(index);
+    index.runs().change([&](Directory &directory) {
+        directory.epoch++;
+        directory.sealing_blocks = directory.open_blocks;
+        directory.open_blocks.clear();
+        directory.seal = seal;
+        directory.seal_phase = SealPhase::survey;
+        directory.seal_cursor = 0;
+    });
+}
+
+void survey_for_seal(LedgerIndex &index) {
+    const BlockSet &blocks = index.directory().sealing_blocks;
+    RowBounds bounds;
+    LogReader reader(index.log(), index.shape());
+    BlockNumber block = blocks.next(index.directory().seal_cursor);
+    for (uint32 done = 0; block != InvalidBlockNumber && done < 2 * pages_per_step(); done++) {
+        CHECK_FOR_INTERRUPTS();
+        reader.visit_block(block, [&](ItemPointerData, LogReader::State) {
+            bounds.add(bounds_of_row(reader, index.shape()));
+        });
+        block = blocks.next(block + 1);
+    }
+    reader.release();
+    index.runs().change([&](Directory &directory) {
+        directory.seal.run.bounds.add(bounds);
+        directory.seal_cursor = block;
+        if (block == InvalidBlockNumber)
+            directory.seal_phase = SealPhase::copy;
+    });
+}
+
+void copy_for_seal(LedgerIndex &index) {
+    UnfinishedRun seal = index.directory().seal;
+    Vector<Entry> entries;
+    const auto load = [&](Hash from) {
+        const Hash end = index.tail().read(from, index.directory().epoch - 1, entries);
+        return Slice{entries, end};
+    };
+    const RunProgress progress = RunWriter(index.runs(), seal, load).write(pages_per_step());
+    // A tail that was read again after a crash can have more entries than the lost one.
+    if (progress == RunProgress::out_of_room) {
+        const RowBounds bounds = seal.run.bounds;
+        seal = plan_seal(index);
+        seal.run.bounds = bounds;
+    }
+    index.runs().change([&](Directory &directory) {
+        directory.seal = progress == RunProgress::finished ? UnfinishedRun{} : seal;
+        if (progress != RunProgress::finished)
+            return;
+        directory.publish(seal.run, directory.run_count);
+        directory.sealing_blocks.clear();
+        directory.seal_phase = SealPhase::purge;
+        directory.seal_cursor = 0;
+    });
+}
+
+void purge_for_seal(LedgerIndex &index) {
+    Hash next = index.directory().seal_cursor;
+    for (size_t visited = 0; next < hash_end && visited < pages_per_step() * LeafPage::capacity;
+         visited += LeafPage::capacity)
+        next = index.tail().remove_epoch(next, index.directory().epoch - 1, visited);
+    index.runs().change([&](Directory &directory) {
+        directory.seal_cursor = next;
+        if (next == hash_end)
+            directory.seal_phase = SealPhase::none;
+    });
+}
+
+// Seals come first, since they bound the recovery.
+void run_step(LedgerIndex &index) {
+    switch (index.directory().seal_phase) {
+    case SealPhase::survey:
+        return survey_for_seal(index);
+    case SealPhase::copy:
+        return copy_for_seal(index);
+    case SealPhase::purge:
+        return purge_for_seal(index);
+    case SealPhase::none:
+        if (is_seal_due(index.directory()))
+            return begin_seal(index);
+        return merge_step(index.runs(), pages_per_step());
+    }
+}
+
+bool has_work(const Directory &directory) {
+    return directory.seal_phase != SealPhase::none || is_seal_due(directory) ||
+           has_merge_to_do(directory);
+}
+
+bool is_far_behind(const Directory &directory) {
+    return directory.open_blocks.size() >= uint64{2} * seal_after ||
+           directory.run_count >= many_runs;
+}
+
+// Rows never move, so a run is of no more use once none of the blocks that it points to has a row
+// as old as its newest. That is read from the log, and does not depend on "remember" or the clock.
+bool has_live_rows(LedgerIndex &index, const Run &run) {
+    constexpr uint32 pages_per_slice = 16;
+    const Hash slice = hash_end / (run.pages / pages_per_slice + 1) + 1;
+    const BlockNumber blocks = RelationGetNumberOfBlocks(index.log());
+    const std::span<bool> is_checked = allocate_zeroed<bool>(blocks);
+    LogReader reader(index.log(), index.shape());
+    Vector<Entry> entries;
+    bool is_live = false;
+    for (Hash from = 0; from < hash_end && !is_live; from += slice) {
+        entries.clear();
+        // A run that was merged meanwhile is judged by the next vacuum.
+        is_live = !index.runs().read(run, from, std::min(from + slice, hash_end), entries);
+        for (const Entry &entry : entries) {
+            if (is_live || entry.block() >= blocks ||
+                std::exchange(is_checked[entry.block()], true))
+                continue;
+            reader.visit_block(entry.block(), [&](ItemPointerData, LogReader::State) {
+                is_live |= reader.claimed_at() <= run.bounds.newest;
+            });
+            reader.release();
+            compat::vacuum_delay();
+        }
+        compat::vacuum_delay();
+    }
+    return is_live;
+}
+
+void drop_run(LedgerIndex &index, uint64 id) {
+    locks::acquire(index.upkeep_lock());
+    index.runs().change([&](Directory &directory) {
+        const std::span<const Run> runs = directory.runs();
+        if (const auto run = std::ranges::find(runs, id, &Run::id); run != runs.end())
+            directory.drop(run - runs.begin());
+    });
+    locks::release(index.upkeep_lock());
+}
+
+} // namespace
+
+RowBounds bounds_of_row(LogReader &row, KeyShape shape) {
+    RowBounds bounds{RankRange::all(), row.claimed_at()};
+    // If its writer rolls back, a toasted key can vanish while we read it.
+    if (shape.columns[0].bytewise && !row.has_external_keys()) {
+        bounds.ranks = {};
+        for (size_t position = 0, count = row.key_count(); position < count; position++)
+            bounds.ranks.add(rank_of(shape, row.key(position)));
+    }
+    return bounds;
+}
+
+// At this pace a seal takes about a quarter of the next epoch, and the rest is left for merges.
+void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
+    constexpr size_t bytes_per_key = 16;
+    constexpr size_t keys_per_page = 96;
+    for (size_t steps =
+             divide_at_random(keys + bytes / bytes_per_key, pages_per_step() * keys_per_page);
+         steps > 0 && has_work(index.directory()); steps--) {
+        if (is_far_behind(index.directory()))
+            locks::acquire(index.upkeep_lock());
+        else if (locks::try_acquire(index.upkeep_lock()) == LOCKACQUIRE_NOT_AVAIL)
+            return;
+        index.refresh();
+        MemoryContext scratch = create_scratch_context();
+        in_context(scratch, [&] { run_step(index); });
+        MemoryContextDelete(scratch);
+        locks::release(index.upkeep_lock());
+    }
+}
+
+void drop_dead_runs(LedgerIndex &index) {
+    MemoryContext scratch = create_scratch_context();
+    for (const Run &run : copy_of(index.directory().runs()))
+        in_scratch(scratch, [&] {
+            if (!has_live_rows(index, run))
+                drop_run(index, run.id);
+        });
+    MemoryContextDelete(scratch);
+}
+
+} // namespace advisory_ingest

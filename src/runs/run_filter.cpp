@@ -1,0 +1,169 @@
+#include "runs/run_filter.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+constexpr uint64 bits_per_entry = 10;
+constexpr int bits_set_per_entry = 5;
+
+using Line = std::array<uint64, 8>;
+constexpr size_t bits_per_line = sizeof(Line) * BITS_PER_BYTE;
+constexpr size_t lines_per_page = BLCKSZ / sizeof(Line) - 1;
+constexpr uint64 entries_per_page = lines_per_page * bits_per_line / bits_per_entry;
+
+// Calls visit(word, bit) for each bit that stands for the hash in that run.
+template <typename Visit>
+void for_each_bit(Hash hash, const Run &run, Visit visit) {
+    uint64 mixed = (hash + run.id * 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9;
+    mixed = (mixed ^ mixed >> 32) * 0x94D049BB133111EB;
+    for (int i = 0; i < bits_set_per_entry; i++, mixed <<= 9)
+        visit(mixed >> 61, mixed >> 55 & 63);
+}
+
+size_t line_of(Hash hash, uint32 filter_pages) {
+    return scale(hash * filter_pages % hash_end, lines_per_page);
+}
+
+Hash first_hash_of(uint32 page, uint32 filter_pages) {
+    return (page * hash_end + filter_pages - 1) / filter_pages;
+}
+
+} // namespace
+
+// Two levels of these lead from a page's number to its block; 0 if it has none yet.
+struct RunFilter::BlockList {
+    static constexpr PageKind expected_kind = PageKind::block_list;
+    static constexpr size_t capacity = (page_space - sizeof(PageKind)) / sizeof(BlockNumber);
+
+    PageKind kind;
+    std::array<BlockNumber, capacity> blocks;
+};
+
+struct RunFilter::FilterPage {
+    static constexpr PageKind expected_kind = PageKind::filter;
+
+    PageKind kind;
+    uint32 filter_pages;          // the size for which it was filled
+    uint64 last_published;        // it has the runs of the directories that say the same
+    uint64 added;                 // the total size of the runs whose bits it has, listed or not
+    std::array<char, 16> padding; // so that each line is one of the processor's
+    std::array<Line, lines_per_page> lines;
+};
+
+uint32 RunFilter::pages_for(uint64 entries, uint32 present) {
+    const uint64 wanted =
+        std::min<uint64>(entries / entries_per_page + 1, BlockList::capacity * BlockList::capacity);
+    const bool will_do = present >= wanted - wanted / 8 && present <= wanted + wanted / 2;
+    return will_do ? present : wanted;
+}
+
+BlockNumber RunFilter::create(const IndexPages &pages) {
+    const auto root = pages.add_page<BlockList>();
+    const BlockNumber block = root.block();
+    root.release();
+    return block;
+}
+
+template <typename T>
+BlockNumber RunFilter::child(IndexPage<BlockList> list, size_t slot) const {
+    list.lock(share);
+    if (list->blocks[slot] == 0) {
+        list.lock(BUFFER_LOCK_UNLOCK);
+        list.lock(exclusive);
+    }
+    if (list->blocks[slot] == 0) {
+        const auto page = pages_.add_page<T>();
+        list->blocks[slot] = page.block();
+        list.mark_dirty();
+        page.release();
+    }
+    const BlockNumber block = list->blocks[slot];
+    list.lock(BUFFER_LOCK_UNLOCK);
+    return block;
+}
+
+// The page is locked exclusively. If this stops midway, the page is still behind the directory.
+bool RunFilter::update(IndexPage<FilterPage> page, uint32 number) const {
+    static_assert(sizeof(FilterPage) <= page_space);
+    const Directory &directory = store_.directory();
+    page.mark_dirty();
+
+    // The bits of merged and dropped runs stay until they crowd the page.
+    uint64 added = page->added;
+    for (const Run &run : directory.runs())
+        added += run.published > page->last_published ? run.entries : 0;
+    const uint64 entries = entries_of(directory.runs());
+    if (page->filter_pages != directory.filter_pages || added > entries + entries / 8) {
+        *page = {FilterPage::expected_kind, directory.filter_pages, 0, 0, {}, {}};
+        added = entries;
+    }
+
+    const Hash from = first_hash_of(number, directory.filter_pages);
+    const Hash to = first_hash_of(number + 1, directory.filter_pages);
+    Vector<Entry> found;
+    found.reserve(entries_per_page);
+    bool is_current = true;
+    for (const Run &run : directory.runs()) {
+        found.clear();
+        if (is_current && run.published > page->last_published)
+            is_current = store_.read(run, from, to, found);
+        for (const Entry &entry : found) {
+            Line &line = page->lines[line_of(entry.hash(), directory.filter_pages)];
+            for_each_bit(entry.hash(), run,
+                         [&](size_t word, size_t bit) { line[word] |= uint64{1} << bit; });
+        }
+    }
+    pfree(found.data());
+    if (is_current) {
+        page->added = added;
+        page->last_published = directory.last_published;
+    }
+    return is_current;
+}
+
+bool RunFilter::narrow(std::span<const Hash> hashes, std::span<RunSet> sets) const {
+    const Directory &directory = store_.directory();
+    const auto number_of = [&](size_t i) { return scale(hashes[i], directory.filter_pages); };
+    const auto root = pages_.pin<BlockList>(root_);
+    IndexPage<BlockList> list;
+    bool is_current = true;
+
+    for (size_t i = 0; i < hashes.size() && is_current;) {
+        CHECK_FOR_INTERRUPTS();
+        const uint32 number = number_of(i);
+        if (i == 0 || number / BlockList::capacity != number_of(i - 1) / BlockList::capacity) {
+            if (i > 0)
+                list.release();
+            list = pages_.pin<BlockList>(child<BlockList>(root, number / BlockList::capacity));
+        }
+        const auto page =
+            pages_.lock<FilterPage>(child<FilterPage>(list, number % BlockList::capacity), share);
+        if (page->last_published < directory.last_published) {
+            page.lock(BUFFER_LOCK_UNLOCK);
+            page.lock(exclusive);
+        }
+        // A page that is ahead may lack the runs that were merged since.
+        is_current = page->last_published < directory.last_published
+                         ? update(page, number)
+                         : page->last_published == directory.last_published;
+
+        for (; i < hashes.size() && number_of(i) == number; i++) {
+            const Line &line = page->lines[line_of(hashes[i], directory.filter_pages)];
+            for (RunSet rest = sets[i]; rest != 0; rest &= rest - 1) {
+                const int place = std::countr_zero(rest);
+                uint64 all_set = 1;
+                for_each_bit(hashes[i], directory.run_slots[place],
+                             [&](size_t word, size_t bit) { all_set &= line[word] >> bit; });
+                sets[i] ^= (all_set ^ 1) << place;
+            }
+        }
+        page.unlock_and_release();
+    }
+    if (BufferIsValid(list.buffer))
+        list.release();
+    root.release();
+    return is_current;
+}
+
+} // namespace advisory_ingest
