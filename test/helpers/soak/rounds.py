@@ -21,7 +21,23 @@ KEYS_PER_ROUND = 2000
 # Enough for several splits of a new index.
 BULK_KEYS = 25_000
 
+# A function that each step of a ledger's upkeep calls, and that a load of new keys otherwise does not.
+STEPS = {
+    "the opening of a block": "BlockSet::add",
+    "the start of a seal": "Tail::count",
+    "a survey": "LogReader::key_count",
+    "a seal's copy": "Tail::read",
+    "a purge": "Tail::remove_epoch",
+    "the writing of a run": "RunStore::append_page",
+    "a merge": "RunStore::read_locked",
+    "a publication": "Directory::publish",
+    "a drop": "Directory::drop",
+    "the filling of a filter": "RunStore::read",
+}
+
 SETTINGS = {
+    "advisory_ingest.seal_after": "128kB",
+    "wal_consistency_checking": "generic",
     "synchronous_standby_names": "*",
     "deadlock_timeout": "20ms",
     "restart_after_crash": "off",
@@ -42,6 +58,9 @@ class Soak(contextlib.ExitStack):
         self.keys = range(0)
         self.clients = []
         self.disks = {}
+        self.steps = collections.defaultdict(
+            lambda: itertools.cycle(self.random.sample(list(STEPS), len(STEPS)))
+        )
 
         initdb = ["--data-checksums", "--wal-segsize=1"]
         self.primary = self._start_on_a_disk(new_cluster(SETTINGS, initdb=initdb, start=False))
@@ -66,6 +85,10 @@ class Soak(contextlib.ExitStack):
             self.kill_in_a_split,
             self.kill_in_a_rebuild,
             self.interrupt_a_split,
+            self.kill_in_a_step,
+            self.interrupt_a_step,
+            self.fill_the_disk_in_a_step,
+            self.fail_over_in_a_step,
             self.fill_the_disk,
             self.fail_over,
             self.switch_over,
@@ -163,6 +186,7 @@ class Soak(contextlib.ExitStack):
         self._renew_young_stream()
         client = self._new_client()
         pid = client.connect().pid
+        client.conn.execute("SET advisory_ingest.seal_after = '24MB'")
         with self._breakpoint(
             client, "Group::split", instructions=self.random.randrange(150)
         ) as point:
@@ -172,6 +196,44 @@ class Soak(contextlib.ExitStack):
                 yield pid
                 point.release()
                 sender.result()
+
+    def _keep_upkeep_busy(self, client, done):
+        """Half of the batches roll back, which leaves runs for the vacuum to drop."""
+        for number in itertools.count(1):
+            keys = list(range(-3000 * number, -3000 * (number - 1)))
+            client.random.shuffle(keys)
+            step = functools.partial(client.claim, "young", keys)
+            client.attempt(lambda: client.transact([step], commit=number % 4 < 2))
+            client.attempt(lambda: client.conn.execute("VACUUM advisory_ingest.stream_young_log"))
+            if done.is_set():
+                return
+
+    @contextlib.contextmanager
+    def _in_a_step(self, fault):
+        """Yields the pid of a backend that is stopped in the next kind of step for that fault."""
+        name = next(self.steps[fault])
+        self._renew_young_stream()
+        client, done = self._new_client(), threading.Event()
+        pid = client.connect().pid
+        client.conn.execute("SET advisory_ingest.seal_after = '8kB'")
+        options = {"skip": self.random.randrange(3), "instructions": self.random.randrange(40)}
+        with self._breakpoint(client, STEPS[name], **options) as point, self._load():
+            sender = in_thread(self._keep_upkeep_busy, client, done)
+            point.wait()
+            self.figures[f"{fault} inside {name}"] += 1
+            done.set()
+            yield pid
+            point.release()
+            sender.result()
+
+    def _go_on_after_a_full_disk(self, log):
+        """With no room for WAL the server aborts. Otherwise it goes on with the index that it has."""
+        self.figures["full disks"] += 1
+        if "PANIC" in log:
+            self.figures["full disks that stopped the server"] += 1
+            self.primary.stop("immediate")
+            self.primary.expect_fault("terminated by signal 6")
+            self.primary.start()
 
     # Faults
 
@@ -205,6 +267,28 @@ class Soak(contextlib.ExitStack):
         with self._in_a_split("signals inside a split") as pid:
             os.kill(pid, self.random.choice([signal.SIGINT, signal.SIGTERM]))
 
+    def kill_in_a_step(self):
+        with self._in_a_step("kills"):
+            self._crash()
+        self.primary.start()
+
+    def interrupt_a_step(self):
+        with self._in_a_step("signals") as pid:
+            os.kill(pid, self.random.choice([signal.SIGINT, signal.SIGTERM]))
+
+    def fill_the_disk_in_a_step(self):
+        disk, logged = self.disks[self.primary], len(self.primary.log())
+        with self._in_a_step("full disks"):
+            disk.leave_free(0)
+        disk.make_room()
+        self._go_on_after_a_full_disk(self.primary.log()[logged:])
+
+    def fail_over_in_a_step(self):
+        with self._in_a_step("failovers"):
+            self._crash()
+        self._swap_roles(rewind=True)
+        self.figures["failovers"] += 1
+
     def kill_in_a_rebuild(self):
         with self._load():
             self._send_bulk(self._new_client())
@@ -213,10 +297,12 @@ class Soak(contextlib.ExitStack):
 
         client = self._new_client()
         step = functools.partial(client.claim, "young", [-1])
-        # The rebuild adds its entries in chunks, of which it has at least four here.
-        with self._breakpoint(
-            client, "Group::add_or_split", skip=self.random.randrange(4)
-        ) as point:
+        # The rebuild of the runs writes at least four here. That of the tail can be over at once.
+        function, skip = "RunFilter::create", 0
+        if self.random.random() < 0.5:
+            self.db.execute("REINDEX TABLE advisory_ingest.stream_young_log")
+            function, skip = "Directory::plan_run", self.random.randrange(4)
+        with self._breakpoint(client, function, skip=skip) as point:
             sender = in_thread(client.attempt, lambda: client.transact([step]))
             point.wait()
             state = "SELECT state FROM advisory_ingest.streams WHERE name = 'young'"
@@ -247,14 +333,8 @@ class Soak(contextlib.ExitStack):
             self._let_clients_work(40)
             disk.make_room()
         log = self.primary.log()[logged:]
-        self.figures["full disks"] += 1
         self.figures["full disks that stopped an index from growing"] += f'"{index}"' in log
-        # With no room for WAL the server aborts. Otherwise it goes on with the index that it has.
-        if "PANIC" in log:
-            self.figures["full disks that stopped the server"] += 1
-            self.primary.stop("immediate")
-            self.primary.expect_fault("terminated by signal 6")
-            self.primary.start()
+        self._go_on_after_a_full_disk(log)
 
     def fail_over(self):
         with self._load():
