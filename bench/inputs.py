@@ -42,7 +42,7 @@ def uncompressed(table: str, query: str) -> str:
     """
 
 
-def batches(count: int, batch: int, first: int = 0, **columns: str) -> str:
+def batches(count: int, batch: int, first: int | str = 0, **columns: str) -> str:
     """The table `batches`, with `n` from 0 as its primary key and an array in each of `columns`.
 
     A column is given as an expression of `i`, which numbers the elements from `first`.

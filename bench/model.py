@@ -15,6 +15,7 @@ Figures = dict[str, float | list[tuple[float, float]]]
 ROWS_PER_SECOND = "rows/s"
 SECONDS = "seconds"
 P50, P95, P99 = "p50 ms", "p95 ms", "p99 ms"
+SLOWEST = "slowest ms"
 FAILURES = "failures"
 WAL = "WAL B/row"
 PEAK_MEMORY = "peak MB"
@@ -99,6 +100,11 @@ class Scenario:
     # All rounds and sides work in one copy, for state that is dear to copy. The sides then need
     # tables of their own, and checks and further figures are taken after the last round only.
     keep: bool = False
+    # With `keep`: scenarios with the same inputs work in the template itself, one after another,
+    # for state that is too large to copy. Each must leave it fit for the others.
+    in_place: bool = False
+    # A psql script, run once before the first round.
+    prepare: str = ""
     targets: Sequence[Target] = ()
     suite: Literal["default", "sweep", "scale"] = "default"
     # A limit on the rounds, for what is long or does not vary.
@@ -136,6 +142,8 @@ class Load(Scenario):
     rate: int | None = None
     # Reports the mean number of backends that wait for a lock.
     sample_locks: bool = False
+    # The server is killed and started again before each side's run.
+    after_crash: bool = False
     pgbench_options: Sequence[str] = ()
 
 

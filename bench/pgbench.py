@@ -92,6 +92,8 @@ def run_load(db: Database, load: Load, side: Side, round_number: int) -> tuple[F
     figures.update(
         zip([model.P50, model.P95, model.P99], numpy.percentile(latencies, [50, 95, 99]))
     )
+    if any(target.figure == model.SLOWEST for target in load.targets):
+        figures[model.SLOWEST] = max(latencies)
     figures[model.FAILURES] = failures
     if waits:
         means = numpy.mean([counts for _, counts in waits], axis=0)

@@ -52,6 +52,7 @@ class Runner:
         self.profiled = profiled
         self.remaining_uses = Counter(scenario.inputs for scenario in queue)
         self.templates: set[str] = set()
+        self.shared_buffers: str | None = None
 
     def warm_up(self, size: Size) -> None:
         """A server in use recycles its WAL files. On a new one, the first side would pay for
@@ -68,7 +69,8 @@ class Runner:
         template = self.template_for(scenario.inputs)
         last_use = not self.remaining_uses[scenario.inputs]
         if scenario.keep:
-            self.start_from(template, consume=last_use)
+            self.start_from(template, consume=last_use or scenario.in_place)
+            psql(self.db, scenario.prepare)
 
         results: dict[str, list[Figures]] = {side.label: [] for side in scenario.sides}
         committed: Counter[str] = Counter()
@@ -87,7 +89,10 @@ class Runner:
                 headline = "" if isinstance(value, list) else f"{number(value)} {name}"
                 progress(f"  round {round_number + 1}/{rounds}  {side.label}: {headline}")
 
-        self.admin.execute("DROP DATABASE bench (FORCE)")
+        if scenario.in_place:
+            self.admin.execute(f"ALTER DATABASE bench RENAME TO {template}")
+        else:
+            self.admin.execute("DROP DATABASE bench (FORCE)")
         if last_use:
             self.admin.execute(f"DROP DATABASE IF EXISTS {template}")
         return results
@@ -95,6 +100,9 @@ class Runner:
     def configure(self, settings: Mapping[str, str]) -> None:
         changes = [f"ALTER SYSTEM SET {name} = '{value}'" for name, value in settings.items()]
         psql(self.admin, ";".join(["ALTER SYSTEM RESET ALL", *changes, "SELECT pg_reload_conf()"]))
+        if (buffers := settings.get("shared_buffers")) != self.shared_buffers:
+            self.shared_buffers = buffers
+            self.cluster.restart()
 
     def template_for(self, inputs: str) -> str:
         name = f"inputs_{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"
@@ -115,6 +123,9 @@ class Runner:
 
     def measure(self, scenario: Scenario, side: Side, round_number: int) -> tuple[Figures, int]:
         psql(self.db, f"{side.setup};\nCHECKPOINT;")
+        if isinstance(scenario, Load) and scenario.after_crash:
+            self.cluster.crash()
+            self.cluster.start()
         wal_position = "SELECT pg_current_wal_insert_lsn() - '0/0'"
         with ExitStack() as stack:
             if self.profiled and side is getattr(scenario, self.profiled):

@@ -31,7 +31,12 @@ from ..streams import (
 INDEX_BYTES = "index B/key"
 STORED = "stored MB"
 MAINTENANCE_WORK_MEM_MB = 64
+LOG = "advisory_ingest.stream_bench_log"
 PAGES = "advisory_ingest.stream_bench_pages"
+
+
+def index_size() -> str:
+    return f"(pg_indexes_size('{LOG}') + pg_indexes_size('{PAGES}'))"
 
 
 def history(keys: int) -> str:
@@ -67,11 +72,10 @@ def builds(keys: int, label: str) -> Iterator[Scenario]:
         targets=[faster(1), within_memory],
     )
     yield create
-    # A crash leaves the pages as REINDEX does: empty, for the next claim to rebuild.
     yield replace(
         create,
         name=f"scale/rebuild-{label}",
-        title=f"Rebuild after a crash, {label} keys",
+        title=f"Rebuild after `REINDEX` or a restore, {label} keys",
         ours=Side(
             "the first claim",
             "SELECT claim_once(gen_random_uuid(), 'bench')",
@@ -101,15 +105,15 @@ def on_top_of(keys: int, work: Work, rounds: int, **fields: object) -> Load:
 
     def preloaded(side: Side, table: str, index: str) -> Side:
         check = f"SELECT count(*) = {keys} + :rows FROM {table}"
-        size = f"SELECT pg_relation_size('{index}')::float / ({keys} + :rows)"
+        size = f"SELECT {index}::float / ({keys} + :rows)"
         return Side(side.label, side.work, check=check, figures={INDEX_BYTES: size})
 
     return replace(
         load,
         inputs=inputs,
         keep=True,
-        ours=preloaded(load.ours, "events", f"{PAGES}_idx"),
-        peer=preloaded(load.peer, "keyed_events", "keyed_events_pkey"),
+        ours=preloaded(load.ours, "events", index_size()),
+        peer=preloaded(load.peer, "keyed_events", "pg_indexes_size('keyed_events')"),
     )
 
 
@@ -127,7 +131,7 @@ def steady(remember: int) -> Load:
             setup=create_inbox_stream(remember=f"'{remember} s'"),
             check=f"""SELECT true <> ALL (claim_batch(keys, 'bench')) FROM batches
                       WHERE n = {work.transactions - 1}""",
-            timelines={STORED: stored.format(f"advisory_ingest.stream_bench_log, {PAGES}")},
+            timelines={STORED: stored.format(f"{LOG}, {PAGES}")},
         ),
         Side(
             f"inbox table, {ON_CONFLICT}, a `DELETE` every second",
