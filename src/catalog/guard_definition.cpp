@@ -10,16 +10,6 @@ namespace {
 
 constexpr int claim_trigger_arguments = 3;
 
-// Calls visit(row of pg_trigger, its fields, the catalog's description).
-template <typename Visit>
-void for_each_trigger(Oid table, Snapshot catalogs, Visit visit) {
-    CatalogRows{TriggerRelationId, TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table,
-                catalogs}
-        .for_each([&](HeapTuple row, TupleDesc catalog) {
-            visit(row, *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row)), catalog);
-        });
-}
-
 bool always_fires(const FormData_pg_trigger &trigger) {
     return trigger.tgenabled == TRIGGER_FIRES_ALWAYS && TRIGGER_FOR_INSERT(trigger.tgtype) &&
            TRIGGER_FOR_UPDATE(trigger.tgtype) && trigger.tgattr.dim1 == 0;
@@ -88,7 +78,8 @@ GuardDefinition::Triggers GuardDefinition::triggers_on(Oid partition, Snapshot c
     Triggers triggers;
     uint64 version = 0;
     int firing = 0;
-    for_each_trigger(partition, catalogs, [&](HeapTuple row, const auto &found, TupleDesc) {
+    triggers_of(partition, catalogs).for_each([&](HeapTuple row, TupleDesc) {
+        const auto &found = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
         for (size_t i = 0; i < names.size(); i++) {
             if (strcmp(NameStr(found.tgname), names[i]) != 0)
                 continue;
@@ -113,20 +104,16 @@ Vector<GuardDefinition> guards_of(Oid table) {
     Vector<GuardDefinition> guards;
     if (class_field(table, &FormData_pg_class::relhastriggers) != true)
         return guards;
-    for_each_trigger(
-        table, nullptr, [&](HeapTuple row, const FormData_pg_trigger &found, TupleDesc catalog) {
-            if (OidIsValid(found.tgparentid) || found.tgnargs != claim_trigger_arguments ||
-                !is_claim_function(found.tgfoid))
-                return;
-            bool is_null = false;
-            const char *index = VARDATA(
-                DatumGetByteaPCopy(heap_getattr(row, Anum_pg_trigger_tgargs, catalog, &is_null)));
-            const char *on_duplicate = index + strlen(index) + 1;
-            const char *nulls = on_duplicate + strlen(on_duplicate) + 1;
-            guards.push_back({table, pstrdup(NameStr(found.tgname)), index,
-                              parse_on_duplicate(on_duplicate),
-                              strcmp(nulls, "nulls distinct") == 0});
-        });
+    triggers_of(table).for_each([&](HeapTuple row, TupleDesc catalog) {
+        const auto &found = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
+        if (OidIsValid(found.tgparentid) || found.tgnargs != claim_trigger_arguments ||
+            !is_claim_function(found.tgfoid))
+            return;
+        const Vector<const char *> arguments = trigger_arguments(row, catalog);
+        guards.push_back({table, pstrdup(NameStr(found.tgname)), arguments[0],
+                          parse_on_duplicate(arguments[1]),
+                          strcmp(arguments[2], "nulls distinct") == 0});
+    });
     return guards;
 }
 

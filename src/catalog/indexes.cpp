@@ -49,9 +49,7 @@ Oid find_index(Oid table, const char *name) {
 Oid valid_copy_of(Oid table, Oid index, Snapshot catalogs) {
     HeapTuple original = nullptr;
     Vector<HeapTuple> valid;
-    CatalogRows rows = indexes_of(table);
-    rows.snapshot = catalogs;
-    rows.for_each([&](HeapTuple row, TupleDesc) {
+    indexes_of(table, catalogs).for_each([&](HeapTuple row, TupleDesc) {
         if (fields(row).indexrelid == index)
             original = heap_copytuple(row);
         else if (fields(row).indisvalid)

@@ -22,57 +22,40 @@ bool is_in_use(Oid table) {
     return in_use;
 }
 
-const Partition *find_in(std::span<const Partition> partitions, Oid table) {
-    const auto found = std::ranges::lower_bound(partitions, table, {}, &Partition::table);
-    return found != partitions.end() && found->table == table ? &*found : nullptr;
-}
-
-template <typename T>
-void assign(Vector<T> &to, const Vector<T> &from) {
-    to.clear();
-    for (const T &item : from)
-        to.push_back(item);
-}
-
-} // namespace
-
 // One reading of the catalogs.
-class Partitions::Reader {
-public:
-    Reader(const Partitions &known, std::span<const Partition> unchanged) : unchanged_(unchanged) {
-        InvalidateCatalogSnapshot();
-        snapshot_ = RegisterSnapshot(GetCatalogSnapshot(InheritsRelationId));
+struct Reader {
+    const PartitionList &old;
+    std::optional<std::span<const Oid>> changed; // in order; none if anything may have
+    Snapshot snapshot;
+    PartitionList list{};
 
-        index = valid_copy_of(known.table_, known.index_, snapshot_);
-        if (!OidIsValid(index))
+    void read(Oid table) {
+        list.index = valid_copy_of(table, old.index, snapshot);
+        if (!OidIsValid(list.index))
             ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("the index on the key of table \"%s\" is missing or not valid",
-                           get_rel_name(known.table_)));
-        name_ = class_row(index).relname;
-        index_version = index_state(index).version;
-        if (class_row(known.table_).relkind == RELKIND_PARTITIONED_TABLE)
-            guard = guard_on(known.table_, NameStr(name_));
-        if (index_version != known.index_version_ ||
-            strcmp(guard_name(), known.guard_name_.data()) != 0)
-            unchanged_ = {};
+                           get_rel_name(table)));
+        list.index_name = class_row(list.index).relname;
+        list.index_version = with_index(table, list.index).version;
+        list.guard = guard_on(table, NameStr(list.index_name));
+        if (list.index_version != old.index_version || !list.guard != !old.guard ||
+            (list.guard && old.guard && strcmp(list.guard->trigger, old.guard->trigger) != 0))
+            changed.reset();
 
-        add(known.table_, index, false);
-        std::ranges::sort(partitions, {}, &Partition::table);
-        UnregisterSnapshot(snapshot_);
+        add(table, list.index, false);
+        std::ranges::sort(list.partitions, {}, &Partition::table);
+        for (const Partition &partition : list.partitions)
+            if (TransactionIdIsValid(partition.builder))
+                list.builders.push_back(partition.builder);
+        const bool is_same = list.index == old.index &&
+                             std::ranges::equal(list.partitions, old.partitions) &&
+                             std::ranges::equal(list.parents, old.parents);
+        list.number = is_same ? old.number : old.number + 1;
     }
 
-    const char *guard_name() const { return guard ? guard->trigger : ""; }
-
-    Oid index;
-    uint64 index_version;
-    std::optional<GuardDefinition> guard;
-    Vector<Partition> partitions;
-    Vector<Oid> parents;
-
-private:
     template <typename Fields, typename Visit>
     void for_each(CatalogRows rows, Visit visit) const {
-        rows.snapshot = snapshot_;
+        rows.snapshot = snapshot;
         rows.for_each([&](HeapTuple row, TupleDesc) {
             CHECK_FOR_INTERRUPTS();
             visit(*reinterpret_cast<const Fields *>(GETSTRUCT(row)), row->t_data);
@@ -80,26 +63,24 @@ private:
     }
 
     FormData_pg_class class_row(Oid relation) const {
-        FormData_pg_class found{};
-        for_each<FormData_pg_class>(
-            {RelationRelationId, ClassOidIndexId, Anum_pg_class_oid, relation},
-            [&](const FormData_pg_class &row, HeapTupleHeader) { found = row; });
-        return found;
+        const auto rows =
+            CatalogRows{RelationRelationId, ClassOidIndexId, Anum_pg_class_oid, relation, snapshot}
+                .all<FormData_pg_class>();
+        return rows.empty() ? FormData_pg_class{} : rows[0];
     }
 
-    struct IndexState {
-        uint64 version; // changes when the index is replaced or rebuilt, or has been invalid
-        TransactionId builder;
-    };
-    IndexState index_state(Oid of) const {
-        IndexState state{};
+    // Its version changes when the index is replaced or rebuilt, or has been invalid.
+    Partition with_index(Oid table, Oid index) const {
+        Partition partition{table, index};
         for_each<FormData_pg_index>(
-            {IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, of},
-            [&](const FormData_pg_index &row, HeapTupleHeader header) {
-                state = {mix(of, {HeapTupleHeaderGetRawXmin(header), class_row(of).relfilenode}),
-                         row.indcheckxmin ? HeapTupleHeaderGetXmin(header) : InvalidTransactionId};
+            {IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, index},
+            [&](const auto &row, HeapTupleHeader header) {
+                partition.version =
+                    mix(index, {HeapTupleHeaderGetRawXmin(header), class_row(index).relfilenode});
+                if (row.indcheckxmin)
+                    partition.builder = HeapTupleHeaderGetXmin(header);
             });
-        return state;
+        return partition;
     }
 
     Oid index_under(Oid parent_index, Oid table) const {
@@ -114,13 +95,13 @@ private:
         });
         if (!OidIsValid(found))
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("index \"%s\" does not cover partition \"%s\"", NameStr(name_),
+                    errmsg("index \"%s\" does not cover partition \"%s\"", NameStr(list.index_name),
                            get_rel_name(table)));
         return found;
     }
 
     // NOLINTNEXTLINE(misc-no-recursion): it checks the stack.
-    void add(Oid table, Oid its_index, bool is_detaching) {
+    void add(Oid table, Oid index, bool is_detaching) {
         check_stack_depth();
         const FormData_pg_class row = class_row(table);
         if (row.relkind != RELKIND_PARTITIONED_TABLE) {
@@ -128,105 +109,82 @@ private:
                 ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                         errmsg("cannot look up keys in table \"%s\", which is not a heap",
                                NameStr(row.relname)));
-            partitions.push_back(read_partition(table, its_index));
-            partitions.back().is_detaching = is_detaching;
+            list.partitions.push_back(with_triggers(with_index(table, index)));
+            list.partitions.back().is_detaching = is_detaching;
             return;
         }
 
-        parents.push_back(table);
-        Vector<FormData_pg_inherits> children;
-        for_each<FormData_pg_inherits>(
-            {InheritsRelationId, InheritsParentIndexId, Anum_pg_inherits_inhparent, table},
-            [&](const auto &link, HeapTupleHeader) { children.push_back(link); });
-        for (const FormData_pg_inherits &child : children) {
+        list.parents.push_back(table);
+        for (const auto &child : CatalogRows{InheritsRelationId, InheritsParentIndexId,
+                                             Anum_pg_inherits_inhparent, table, snapshot}
+                                     .all<FormData_pg_inherits>()) {
             const bool is_leaving = is_detaching || child.inhdetachpending;
-            if (const Partition *old = find_in(unchanged_, child.inhrelid)) {
-                partitions.push_back(*old);
-                partitions.back().is_detaching = is_leaving;
+            // One that has no version may only have been in use.
+            if (const Partition *known = old.find(child.inhrelid);
+                known != nullptr && changed && (known->version != 0 || !list.guard) &&
+                !std::ranges::binary_search(*changed, child.inhrelid)) {
+                list.partitions.push_back(*known);
+                list.partitions.back().is_detaching = is_leaving;
             } else {
-                add(child.inhrelid, index_under(its_index, child.inhrelid), is_leaving);
+                add(child.inhrelid, index_under(index, child.inhrelid), is_leaving);
             }
         }
     }
 
-    Partition read_partition(Oid table, Oid its_index) const {
-        const IndexState state = index_state(its_index);
-        Partition partition{.table = table, .index = its_index, .builder = state.builder};
-        if (!guard)
-            return partition;
-        const GuardDefinition::Triggers triggers = guard->triggers_on(table, snapshot_);
+    Partition with_triggers(Partition partition) const {
+        const auto triggers = list.guard ? list.guard->triggers_on(partition.table, snapshot)
+                                         : GuardDefinition::Triggers{};
         partition.trigger = triggers.first;
         // A statement further out goes on with the triggers that it found.
-        if (triggers.version && !(triggers.is_own_change && is_in_use(table)))
-            partition.version = mix(index_version, {*triggers.version, state.version});
+        partition.version =
+            triggers.version && !(triggers.is_own_change && is_in_use(partition.table))
+                ? mix(list.index_version, {*triggers.version, partition.version})
+                : 0;
         return partition;
     }
-
-    std::span<const Partition> unchanged_;
-    Snapshot snapshot_;
-    NameData name_;
 };
 
-const Partition *Partitions::find(Oid table) const {
-    return find_in(partitions_, table);
+} // namespace
+
+const Partition *PartitionList::find(Oid table) const {
+    const Partition *found = std::ranges::lower_bound(partitions, table, {}, &Partition::table);
+    return found != partitions.end() && found->table == table ? found : nullptr;
 }
 
-// Whatever changes a partition's index or triggers invalidates the partition too.
+// Whatever changes a partition's index or triggers invalidates the partition too. During a reading,
+// any relation may turn out to be one.
 void Partitions::note_change(Oid relation) {
-    if (!OidIsValid(relation) || relation == TriggerRelationId)
-        has_changed_ = has_all_changed_ = true;
-    else if (const Partition *partition = find(relation))
-        has_changed_ = is_stale_[partition - partitions_.begin()] = true;
-    else if (relation == index_ || std::ranges::count(parents_, relation) > 0)
-        has_changed_ = true;
-    else
-        has_unknown_changed_ = true;
+    if (!OidIsValid(relation) || relation == TriggerRelationId ||
+        changed_.size() > list_.partitions.size() + 1000)
+        has_all_changed_ = true;
+    else if (is_reading_ || relation == list_.index || list_.find(relation) != nullptr ||
+             std::ranges::count(list_.parents, relation) > 0)
+        changed_.push_back(relation);
 }
 
 void Partitions::read() {
-    const bool reads_all = has_all_changed_ || is_reading_;
-    is_reading_ = true;
-    has_changed_ = has_all_changed_ = has_unknown_changed_ = false;
+    const bool has_failed = std::exchange(is_reading_, true);
+    const bool reads_all = std::exchange(has_all_changed_, false) || has_failed;
+    MemoryContext context = create_scratch_context();
+    in_context(context, [&] {
+        const std::span<Oid> changed = copy_of<Oid>(changed_);
+        changed_.clear();
+        std::ranges::sort(changed);
+        InvalidateCatalogSnapshot();
+        Reader reader{list_, reads_all ? std::nullopt : std::optional(changed),
+                      RegisterSnapshot(GetCatalogSnapshot(InheritsRelationId))};
+        reader.read(table_);
+        UnregisterSnapshot(reader.snapshot);
+        list_ = reader.list;
+    });
+    MemoryContextSetParent(context, MemoryContextGetParent(list_context_));
+    MemoryContextDelete(std::exchange(list_context_, context));
 
-    MemoryContext scratch = create_scratch_context();
-    Vector<bool> is_stale;
-    const Reader now = in_context(scratch, [&] {
-        Vector<Partition> unchanged;
-        // One that has no version may only have been in use.
-        for (size_t i = 0; i < partitions_.size(); i++)
-            if (!std::exchange(is_stale_[i], false) && !reads_all &&
-                (!is_guarded() || partitions_[i].version != 0))
-                unchanged.push_back(partitions_[i]);
-        const Reader reader(*this, unchanged);
-        for (const Partition &partition : reader.partitions) {
-            const Partition *old = find(partition.table);
-            is_stale.push_back(old != nullptr ? is_stale_[old - partitions_.begin()]
-                                              : has_unknown_changed_);
-        }
-        return reader;
-    });
-    if (!std::ranges::equal(now.partitions, partitions_) ||
-        !std::ranges::equal(now.parents, parents_) || now.index != index_) {
-        generation_++;
-        has_changed_ |= has_unknown_changed_;
-    }
-    in_context(context_, [&] {
-        // The callback needs the two of one length, also after an error.
-        is_stale_.reserve(is_stale.size());
-        partitions_.reserve(is_stale.size());
-        assign(is_stale_, is_stale);
-        assign(partitions_, now.partitions);
-        assign(parents_, now.parents);
-        builders_.clear();
-        for (const Partition &partition : partitions_)
-            if (TransactionIdIsValid(partition.builder))
-                builders_.push_back(partition.builder);
-    });
-    index_ = now.index;
-    index_version_ = now.index_version;
-    strlcpy(guard_name_.data(), now.guard_name(), guard_name_.size());
-    MemoryContextDelete(scratch);
+    const std::span<Oid> meanwhile = copy_of<Oid>(changed_);
+    changed_.clear();
     is_reading_ = false;
+    for (const Oid relation : meanwhile)
+        note_change(relation);
 }
 
 } // namespace advisory_ingest

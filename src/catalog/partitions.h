@@ -1,8 +1,8 @@
 // The tables that hold an index's rows: the table's partitions, or the table itself if it has none.
 //
 // The list is read from the catalogs under one snapshot, and no partition is locked or opened for
-// it. It is kept up in place, and only the partitions that an invalidation names are read again. So
-// neither locks nor memory grow with the number of partitions times the number of changes.
+// it. After a change, only the partitions that an invalidation names are read again. So neither
+// locks nor memory grow with the number of partitions times the number of changes.
 #pragma once
 
 #include "catalog/guard_definition.h"
@@ -24,48 +24,45 @@ struct Partition {
     bool operator==(const Partition &) const = default;
 };
 
+struct PartitionList {
+    uint64 number = 0; // changes when the partitions do
+    Oid index;         // REINDEX CONCURRENTLY may have put it in the place of the one asked for
+    NameData index_name{};
+    uint64 index_version = 0;
+    std::optional<GuardDefinition> guard{};
+    Vector<Partition> partitions{}; // ordered by table
+    Vector<Oid> parents{};          // the partitioned tables
+    Vector<TransactionId> builders{};
+
+    const Partition *find(Oid table) const;
+};
+
+// Keeps a list up to date, for as long as the memory context in which it was made.
 class Partitions {
 public:
-    Partitions(Oid table, Oid index) : table_(table), index_(index) {}
+    Partitions(Oid table, Oid index) : table_(table), list_{.index = index} { changed_.reserve(8); }
 
     // For the relation cache's callback.
     void note_change(Oid relation);
-    // Takes in all changes so far, and returns a number that changes when the list does. What the
-    // functions below return is valid until the next call. Raises if the index misses any row.
-    uint64 refresh() {
+    // Takes in all changes so far. The list's contents are valid until the next call. Raises if the
+    // index misses any row.
+    const PartitionList &current() {
         AcceptInvalidationMessages();
-        if (has_changed_ || is_reading_)
+        if (has_all_changed_ || is_reading_ || !changed_.empty())
             read();
-        return generation_;
+        return list_;
     }
-
-    std::span<const Partition> all() const { return partitions_; } // ordered by table
-    const Partition *find(Oid table) const;
-    std::span<const TransactionId> builders() const { return builders_; }
-    // Whether the table is partitioned and the index has a guard.
-    bool is_guarded() const { return guard_name_[0] != '\0'; }
-    Oid index() const { return index_; }
+    const PartitionList &last() const { return list_; }
 
 private:
-    class Reader;
     void read();
 
     Oid table_;
-    Oid index_;
-    uint64 index_version_ = 0;
-    std::array<char, NAMEDATALEN> guard_name_{};
-    Vector<Partition> partitions_;
-    Vector<Oid> parents_; // the partitioned tables
-    Vector<TransactionId> builders_;
-    uint64 generation_ = 1;
-    MemoryContext context_ = CurrentMemoryContext;
-
-    bool has_changed_ = true;
+    PartitionList list_;
+    MemoryContext list_context_ = create_scratch_context();
     bool has_all_changed_ = true;
-    Vector<bool> is_stale_;   // for each partition
+    Vector<Oid> changed_;
     bool is_reading_ = false; // also after an error in read()
-    // Meanwhile a relation has changed that may be one of those that the reading finds.
-    bool has_unknown_changed_ = false;
 };
 
 } // namespace advisory_ingest

@@ -35,13 +35,11 @@ std::optional<GuardDefinition> find_own_guard(const RangeVar *name, bool to_drop
     return index_name != nullptr ? guard_on(table, index_name) : std::nullopt;
 }
 
-// Those of the table and of all below it, which get the lock that the command is about to take.
-Vector<GuardDefinition> guards_under(Oid table) {
+// Those of the table and of all below it.
+Vector<GuardDefinition> guards_under(Oid table, LOCKMODE mode) {
     Vector<GuardDefinition> guards;
-    LockRelationOid(table, AccessExclusiveLock);
-    for (const ListCell &cell : cells(table_and_partitions(table, AccessExclusiveLock)))
-        for (const GuardDefinition &guard : guards_of(lfirst_oid(&cell)))
-            guards.push_back(guard);
+    for (const ListCell &cell : cells(table_and_partitions(table, mode)))
+        guards.append(guards_of(lfirst_oid(&cell)));
     return guards;
 }
 
@@ -54,8 +52,7 @@ Vector<GuardDefinition> guards_over(Oid table, Lock lock) {
         if (guards_of(tables[i]).empty())
             continue;
         lock(tables[i]);
-        for (const GuardDefinition &guard : guards_of(tables[i]))
-            guards.push_back(guard);
+        guards.append(guards_of(tables[i]));
     }
     return guards;
 }
@@ -102,18 +99,6 @@ Vector<GuardDefinition> lock_guards_over(const RangeVar *parent) {
                        keep_out_writers);
 }
 
-// Comes before the command locks partitions, which a writer may be about to probe. The new
-// partition is about to get the parent's triggers, whose names its own guards may have.
-void prepare_to_attach(const RangeVar *parent, const RangeVar *partition) {
-    const Oid own = find_own_relation(partition);
-    if (lock_guards_over(parent).empty() || !OidIsValid(own) || get_rel_relispartition(own))
-        return;
-    const Oid new_parent = RangeVarGetRelid(parent, NoLock, false);
-    for (const GuardDefinition &guard : guards_under(own))
-        if (OidIsValid(get_trigger_oid(new_parent, guard.trigger, true)))
-            rename_triggers_of(guard, new_parent);
-}
-
 void require_unique_rows(const KeyedTable &table, Partition partition, bool nulls_distinct) {
     Relation relation = table_open(partition.table, NoLock);
     Relation index = index_open(partition.index, AccessShareLock);
@@ -140,7 +125,7 @@ void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
         const Oid index = find_index(guard.table, guard.index);
         if (!OidIsValid(valid_copy_of(guard.table, index)))
             continue;
-        const KeyedTable table(*create<Dependencies>(), guard.table, index, guard.index);
+        const KeyedTable table(*create<Dependencies>(), guard.table, index);
         const List *new_tables =
             find_all_inheritors(RangeVarGetRelid(partition, NoLock, false), NoLock, nullptr);
         with_error_context(
@@ -156,19 +141,12 @@ void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
     }
 }
 
-// Rows that come while a trigger is off may be duplicates.
-void forget_clean_ups_if_disabled(Oid table) {
-    const auto check = [](const GuardDefinition &guard, Oid top) {
-        for (const ListCell &cell : cells(table_and_partitions(top, NoLock)))
-            for (const char state : guard.triggers_on(lfirst_oid(&cell)).enabled)
-                if (state == TRIGGER_DISABLED || state == TRIGGER_FIRES_ON_REPLICA)
-                    return guard.forget_clean_up();
-    };
-    for (const GuardDefinition &guard : guards_over(table, [](Oid) {}))
-        check(guard, table);
-    for (const ListCell &below : cells(table_and_partitions(table, NoLock)).subspan(1))
-        for (const GuardDefinition &guard : guards_of(lfirst_oid(&below)))
-            check(guard, guard.table);
+// Rows that come while a trigger is off may be duplicates. A null name stands for all triggers.
+void forget_clean_ups(Oid table, const char *trigger) {
+    for (const auto &guards : {guards_over(table, [](Oid) {}), guards_under(table, NoLock)})
+        for (const GuardDefinition &guard : guards)
+            if (trigger == nullptr || std::string_view(trigger).starts_with(guard.trigger))
+                guard.forget_clean_up();
 }
 
 // Widening a varchar is instant, and should stay so.
@@ -246,18 +224,20 @@ void prepare_to_rewrite(const AlterTableStmt &command, Oid relation) {
             return compat::rewrites_column(lfirst_node(AlterTableCmd, &cell)->subtype);
         }))
         return;
-    List *tables = lappend_oid(NIL, relation);
+    const auto prepare = [&](Oid table) {
+        // The command's own lock.
+        LockRelationOid(table, AccessExclusiveLock);
+        for (const GuardDefinition &guard : guards_under(table, AccessExclusiveLock))
+            if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
+                count_before_rewrite(command, guard, index);
+    };
+    prepare(relation);
     if (command.objtype == OBJECT_TYPE)
-        CatalogRows{RelationRelationId, InvalidOid, Anum_pg_class_reloftype,
-                    get_rel_type_id(relation)}
-            .for_each([&](HeapTuple row, TupleDesc) {
-                tables = lappend_oid(tables, reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->oid);
-            });
-    for (const ListCell &cell : cells(tables))
-        if (compat::owns_relation(lfirst_oid(&cell), GetUserId()))
-            for (const GuardDefinition &guard : guards_under(lfirst_oid(&cell)))
-                if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
-                    count_before_rewrite(command, guard, index);
+        for (const Oid user :
+             dependents_of({TypeRelationId, get_rel_type_id(relation), 0}, RelationRelationId))
+            if (class_field(user, &FormData_pg_class::reloftype) == get_rel_type_id(relation) &&
+                compat::owns_relation(user, GetUserId()))
+                prepare(user);
 }
 
 void check_rewritten_keys(const AlterTableStmt &command) {
@@ -276,10 +256,6 @@ void check_rewritten_keys(const AlterTableStmt &command) {
     }
 }
 
-const RangeVar *partition_named(const AlterTableCmd &action) {
-    return castNode(PartitionCmd, action.def)->name;
-}
-
 void before_alter(const AlterTableStmt &command) {
     // An earlier command may have had the same address.
     for (Rewrite &earlier : rewrites)
@@ -290,8 +266,9 @@ void before_alter(const AlterTableStmt &command) {
         return;
     for (const ListCell &cell : cells(command.cmds)) {
         const auto *action = lfirst_node(AlterTableCmd, &cell);
+        // Before the command locks partitions, which a writer may be about to probe.
         if (action->subtype == AT_AttachPartition)
-            prepare_to_attach(command.relation, partition_named(*action));
+            lock_guards_over(command.relation);
         else if (action->subtype == AT_DetachPartition)
             guards_over(own, note_partition_leaving);
         else if (action->subtype == AT_AddInherit)
@@ -309,10 +286,10 @@ void after_alter(const AlterTableStmt &command) {
         const auto *action = lfirst_node(AlterTableCmd, &cell);
         const AlterTableType type = action->subtype;
         if (type == AT_AttachPartition)
-            check_new_partition(command.relation, partition_named(*action));
+            check_new_partition(command.relation, castNode(PartitionCmd, action->def)->name);
         else if (type == AT_DisableTrig || type == AT_DisableTrigAll ||
                  type == AT_DisableTrigUser || type == AT_EnableReplicaTrig)
-            forget_clean_ups_if_disabled(table);
+            forget_clean_ups(table, action->name);
     }
 }
 
@@ -360,14 +337,12 @@ void after_command(Node *command) {
 // Only its deleted row in pg_index still tells the table of a dropped index.
 void after_drops(std::span<const DroppedRelation> relations) {
     for (const DroppedRelation &dropped : relations)
-        CatalogRows{IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, dropped.oid,
-                    SnapshotAny}
-            .for_each([&](HeapTuple row, TupleDesc) {
-                const Oid table = reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indrelid;
-                if (const auto guard = guard_on(table, dropped.name);
-                    guard && !OidIsValid(find_index(table, dropped.name)))
-                    raise_index_is_guarded(guard->index);
-            });
+        for (const auto &index : CatalogRows{IndexRelationId, IndexRelidIndexId,
+                                             Anum_pg_index_indexrelid, dropped.oid, SnapshotAny}
+                                     .all<FormData_pg_index>())
+            if (guard_on(index.indrelid, dropped.name) &&
+                !OidIsValid(find_index(index.indrelid, dropped.name)))
+                raise_index_is_guarded(dropped.name);
 }
 
 } // namespace advisory_ingest::guard

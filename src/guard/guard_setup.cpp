@@ -10,10 +10,6 @@ namespace advisory_ingest::guard {
 
 namespace {
 
-void run_ddl(const char *sql) {
-    with_spi([&] { SPI_execute(sql, false, 0); });
-}
-
 // Creates the triggers, or replaces them.
 void write_triggers(const GuardDefinition &guard) {
     const char *table = qualified_name(guard.table);
@@ -21,31 +17,28 @@ void write_triggers(const GuardDefinition &guard) {
     const char *second = quote_identifier(guard.trigger_names()[1]);
     const char *name = quote_literal_cstr(guard.index);
 
-    run_ddl(psprintf("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
-                     " EXECUTE FUNCTION advisory_ingest.guard_claim(%s, '%s', '%s')",
-                     first, table, name, spelling_of(guard.on_duplicate),
-                     guard.nulls_distinct ? "nulls distinct" : "nulls not distinct"));
-    run_ddl(psprintf(
+    execute("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
+            " EXECUTE FUNCTION advisory_ingest.guard_claim(%s, '%s', '%s')",
+            first, table, name, spelling_of(guard.on_duplicate),
+            guard.nulls_distinct ? "nulls distinct" : "nulls not distinct");
+    execute(
         "CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
         " WHEN (advisory_ingest.guard_needs_verdict(%s::pg_catalog.text, NEW.tableoid, NEW.ctid))"
         " EXECUTE FUNCTION advisory_ingest.guard_verdict(%s)",
-        second, table, name, name));
-    run_ddl(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s, ENABLE ALWAYS TRIGGER %s", table,
-                     first, second));
+        second, table, name, name);
+    execute("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s, ENABLE ALWAYS TRIGGER %s", table, first,
+            second);
 }
 
 // Triggers fire in the order of their names, and "~" puts the guard after those that may change the
-// key. The number follows from the names so that one schema always dumps to the same text.
-const char *unused_trigger_name(Oid table, const char *index, Oid new_parent = InvalidOid) {
-    // CREATE OR REPLACE would overwrite a partition's own trigger of that name.
-    const List *tables = lcons_oid(new_parent, find_all_inheritors(table, NoLock, nullptr));
-    for (uint32 number = hash_combine(string_hash(get_rel_name(table), NAMEDATALEN),
-                                      string_hash(index, NAMEDATALEN));
-         ; number++) {
+// key. The number follows from the names so that one schema always dumps to the same text. No other
+// trigger has it, since any table may become a partition and get this one's.
+const char *unused_trigger_name(Oid table, const char *index) {
+    const char *names = psprintf("%s %s", qualified_name(table), index);
+    for (uint32 number = string_hash(names, strlen(names) + 1);; number++) {
         const char *name = psprintf("~guard_%08x", number);
-        if (std::ranges::none_of(cells(tables), [&](const ListCell &cell) {
-                return OidIsValid(get_trigger_oid(lfirst_oid(&cell), name, true));
-            }))
+        if (run_on_latest(GetUserId(), psprintf("SELECT FROM pg_trigger WHERE tgname = '%s'", name),
+                          {}) == 0)
             return name;
     }
 }
@@ -76,7 +69,7 @@ void check_guardable(const GuardDefinition &guard, Oid index_id) {
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("index \"%s\" is unique, and needs no guard", guard.index));
     // These raise what a writer would. Planning an expression can run the owner's functions.
-    create<KeyedTable>(*create<Dependencies>(), guard.table, index_id, guard.index);
+    create<KeyedTable>(*create<Dependencies>(), guard.table, index_id);
     as_role(table->rd_rel->relowner,
             [&] { KeyExpressions::as_defined(index, table).before_storing(table); });
     index_close(index, NoLock);
@@ -117,8 +110,7 @@ void drop_guard(Oid index, bool if_exists) {
         return;
     }
     for (const char *name : guard->trigger_names())
-        run_ddl(psprintf("DROP TRIGGER IF EXISTS %s ON %s", quote_identifier(name),
-                         qualified_name(table)));
+        execute("DROP TRIGGER IF EXISTS %s ON %s", quote_identifier(name), qualified_name(table));
 }
 
 size_t map_guard(Oid index) {
@@ -129,7 +121,7 @@ size_t map_guard(Oid index) {
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
                 errmsg("index \"%s\" has no guard", name));
     const KeyedTable &guarded = cached<KeyedTable>(index, [&](Dependencies &dependencies) {
-        return create<KeyedTable>(dependencies, table, index, name);
+        return create<KeyedTable>(dependencies, table, index);
     });
     guarded.lock_map();
     return guarded.fill_map();
@@ -149,18 +141,8 @@ void rename_index_of(GuardDefinition guard, const char *name) {
     }
     guard.index = name;
     write_triggers(guard);
-    std::ranges::for_each(disablings, run_ddl);
-}
-
-void rename_triggers_of(const GuardDefinition &guard, Oid new_parent) {
-    GuardDefinition renamed = guard;
-    renamed.trigger = unused_trigger_name(guard.table, guard.index, new_parent);
-    const auto from = guard.trigger_names();
-    for (size_t i = 0; i < from.size(); i++)
-        if (OidIsValid(get_trigger_oid(guard.table, from[i], true)))
-            run_ddl(psprintf("ALTER TRIGGER %s ON %s RENAME TO %s", quote_identifier(from[i]),
-                             qualified_name(guard.table),
-                             quote_identifier(renamed.trigger_names()[i])));
+    for (const char *disabling : disablings)
+        execute("%s", disabling);
 }
 
 } // namespace advisory_ingest::guard

@@ -10,9 +10,8 @@ void drop_guard(Oid index, bool if_exists);
 // Fills the partition map for a guard, and returns how many partitions cannot be mapped.
 size_t map_guard(Oid index);
 
-// Both leave each trigger as enabled or disabled as it was.
+// Leaves each trigger as enabled or disabled as it was.
 void rename_index_of(GuardDefinition guard, const char *name);
-void rename_triggers_of(const GuardDefinition &guard, Oid new_parent);
 
 [[noreturn]] void raise_inheritance(const char *guard);
 

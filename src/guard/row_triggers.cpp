@@ -47,8 +47,7 @@ OpenGuard *open_guard(Dependencies &dependencies, const TriggerData &event) {
     const char *name = event.tg_trigger->tgargs[0];
     const auto guard = find_definition(event, [&](Oid table) { dependencies.add(table); });
     if (const Oid index = find_valid_index(guard); guard && OidIsValid(index))
-        return create<OpenGuard>(*guard,
-                                 KeyedTable(dependencies, guard->table, index, name, partition));
+        return create<OpenGuard>(*guard, KeyedTable(dependencies, guard->table, index, partition));
     // TimescaleDB copies a table's triggers to its chunks, and fires no event trigger for them.
     if (!event.tg_relation->rd_rel->relispartition && has_superclass(partition))
         raise_inheritance(name);

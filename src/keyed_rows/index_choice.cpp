@@ -3,6 +3,7 @@
 #include "catalog/guard_definition.h"
 #include "catalog/indexes.h"
 #include "server/catalog.h"
+#include "server/statement.h"
 
 namespace advisory_ingest::keyed_rows {
 
@@ -43,11 +44,11 @@ Vector<UniqueIndex> unique_indexes(Relation table) {
     return found;
 }
 
-Vector<NamedIndex> candidates(Relation table, const RowIdentity &identity) {
-    Vector<NamedIndex> found;
+Vector<Oid> candidates(Relation table, const RowIdentity &identity) {
+    Vector<Oid> found;
     for (const GuardDefinition &guard : guards_of(RelationGetRelid(table)))
         if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
-            found.push_back({index, guard.index});
+            found.push_back(index);
     if (!found.empty())
         return found;
 
@@ -58,27 +59,12 @@ Vector<NamedIndex> candidates(Relation table, const RowIdentity &identity) {
                                   ? std::ranges::count(index.columns, identity.id) > 0
                                   : index.is_primary && indexes.size() > 1;
         if (!is_of_id)
-            found.push_back(NamedIndex::of(RelationGetRelid(table), index.oid));
+            found.push_back(index.oid);
     }
     return found;
 }
 
 } // namespace
-
-// The name is read first: an index that is still valid afterwards has not yet lost it.
-NamedIndex NamedIndex::of(Oid table, Oid index) {
-    for (;;) {
-        const char *name = get_rel_name(index);
-        if (name == nullptr)
-            ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-                    errmsg("index with OID %u does not exist", index));
-        InvalidateCatalogSnapshot();
-        const Oid valid = valid_copy_of(table, index);
-        if (valid == index || !OidIsValid(valid))
-            return {index, name};
-        index = valid;
-    }
-}
 
 RowIdentity RowIdentity::of(Relation table) {
     RowIdentity identity;
@@ -99,22 +85,19 @@ RowIdentity RowIdentity::of(Relation table) {
     return identity;
 }
 
-NamedIndex choose_index(Relation table, const RowIdentity &identity) {
-    const Vector<NamedIndex> indexes = candidates(table, identity);
+Oid choose_index(Relation table, const RowIdentity &identity) {
+    const Vector<Oid> indexes = candidates(table, identity);
     if (indexes.empty())
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
                 errmsg("table \"%s\" has no guard, and no unique index other than its id's",
                        RelationGetRelationName(table)),
                 errhint("Create an index on the key, and call advisory_ingest.guard_unique()."));
-    if (indexes.size() > 1) {
-        StringInfoData names;
-        initStringInfo(&names);
-        for (const NamedIndex &index : indexes)
-            appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "", index.name);
+    if (indexes.size() > 1)
         ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_PARAMETER),
                 errmsg("table \"%s\" has more than one key", RelationGetRelationName(table)),
-                errhint("Name one of these indexes: %s.", names.data));
-    }
+                errhint("Name one of these indexes: %s.", comma_list(indexes, [](Oid index) {
+                            return psprintf("\"%s\"", get_rel_name(index));
+                        })));
     return indexes[0];
 }
 

@@ -13,15 +13,7 @@ struct RowIdentity {
     static RowIdentity of(Relation table);
 };
 
-struct NamedIndex {
-    Oid oid;
-    const char *name;
-
-    // If REINDEX CONCURRENTLY has just replaced the index, the one that has its place.
-    static NamedIndex of(Oid table, Oid index);
-};
-
 // The table's one guard, or else its one unique index other than the id's. Raises if in doubt.
-NamedIndex choose_index(Relation table, const RowIdentity &identity);
+Oid choose_index(Relation table, const RowIdentity &identity);
 
 } // namespace advisory_ingest::keyed_rows

@@ -84,22 +84,21 @@ RowFinder::RowFinder(Dependencies &dependencies, Oid table, Oid named_index) {
                        RelationGetRelationName(relation)));
     description_ = CreateTupleDescCopy(RelationGetDescr(relation));
     identity_ = RowIdentity::of(relation);
-    const auto [index, name] = OidIsValid(named_index) ? NamedIndex::of(table, named_index)
-                                                       : choose_index(relation, identity_);
+    table_ = create<KeyedTable>(dependencies, table,
+                                OidIsValid(named_index) ? named_index
+                                                        : choose_index(relation, identity_));
+    const PartitionList list = table_->partitions();
 
-    Relation index_relation = index_open(index, AccessShareLock);
-
-    const std::optional<GuardDefinition> guard = guard_on(table, name);
-    const bool is_unique =
-        index_relation->rd_index->indisunique && index_relation->rd_index->indimmediate;
-    if (!OidIsValid(valid_copy_of(table, index)) || !(guard || is_unique))
+    Relation index_relation = index_open(list.index, AccessShareLock);
+    const FormData_pg_index &index = *index_relation->rd_index;
+    if (!list.guard && !(index.indisunique && index.indimmediate))
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                errmsg("index \"%s\" does not keep its keys unique", name),
-                errdetail("It must be valid, and have a guard or be unique and not deferrable."));
-    table_ = create<KeyedTable>(dependencies, table, index, name);
+                errmsg("index \"%s\" does not keep its keys unique", table_->subject().name),
+                errdetail("It must have a guard, or be unique and not deferrable."));
+    const bool nulls_distinct =
+        list.guard ? list.guard->nulls_distinct : !index.indnullsnotdistinct;
     writer_ = create<RowWriter>(relation, index_relation, identity_.id);
-    read_index(relation, index_relation,
-               guard ? guard->nulls_distinct : !index_relation->rd_index->indnullsnotdistinct);
+    read_index(relation, index_relation, nulls_distinct);
     // Or the call would deadlock with REINDEX TABLE when it comes to write.
     index_close(index_relation, AccessShareLock);
     table_close(relation, NoLock);

@@ -28,14 +28,6 @@ void PartitionMap::Keys::use_map(Dependencies &dependencies) {
     }
 }
 
-PartitionMap::PartitionMap(Partitions &partitions) : partitions_(&partitions) {
-    // So that they stay in this memory context.
-    members_.reserve(1);
-    records_.reserve(1);
-    mapped_.reserve(1);
-    unmapped_.reserve(1);
-}
-
 const MapRecord *PartitionMap::record_at(BlockNumber block) const {
     const MapRecord *found =
         std::ranges::lower_bound(records_, block, std::ranges::greater(), &MapRecord::block);
@@ -43,17 +35,17 @@ const MapRecord *PartitionMap::record_at(BlockNumber block) const {
 }
 
 Hash PartitionMap::hash_for(uint64 key_hash) const {
-    return shorten_hash(mix(meta_.seed, {key_hash, partitions_->index()}));
+    return shorten_hash(mix(meta_.seed, {key_hash, partitions_->last().index}));
 }
 
 // Matches partitions and records again if either have changed, and tells whether they had.
 bool PartitionMap::catch_up(const Keys &keys, Relation map) {
-    const uint64 generation = partitions_->refresh();
+    const PartitionList &list = partitions_->current();
     const IndexPages pages(map);
     const MetaPage meta = pages.read_meta();
     map_file_ = compat::file_number(map);
     if (meta.kind == meta_.kind && meta.seed == meta_.seed &&
-        meta.custom_epoch == meta_.custom_epoch && generation == generation_ &&
+        meta.custom_epoch == meta_.custom_epoch && list.number == list_number_ &&
         keys.hashing_version == hashing_version_) {
         meta_ = meta;
         return false;
@@ -61,30 +53,29 @@ bool PartitionMap::catch_up(const Keys &keys, Relation map) {
 
     // An error from here on leaves a view that is read again before any use.
     meta_ = {};
-    records_.clear();
-    if (meta.is_started_from(source))
-        MapRecords(pages).list(meta, records_);
-
-    members_.clear();
-    for (const Partition &partition : partitions_->all())
-        members_.push_back(
-            {partition, keys.hashing_version != 0 && partition.version != 0
-                            ? Identity{mix(keys.hashing_version, {partition.version})}
-                            : Identity::none});
-    std::ranges::sort(members_, {}, &Member::trigger);
-    mapped_.clear();
-    for (const MapRecord &record : records_) {
-        Member *member = member_with(record.trigger);
-        if (member != nullptr)
-            member->record = record;
-        mapped_.push_back(member != nullptr && member->is_mapped() ? member : nullptr);
-    }
-    unmapped_.clear();
-    for (const Member &member : members_)
-        if (!member.is_mapped())
-            unmapped_.push_back(member);
+    list_number_ = 0;
+    records_ = {};
+    members_ = {};
+    unmapped_ = {};
+    MemoryContextReset(context_);
+    in_context(context_, [&] {
+        if (meta.is_started_from(source))
+            MapRecords(pages).list(meta, records_);
+        for (const Partition &partition : list.partitions)
+            members_.push_back(
+                {partition, keys.hashing_version != 0 && partition.version != 0
+                                ? Identity{mix(keys.hashing_version, {partition.version})}
+                                : Identity::none});
+        std::ranges::sort(members_, {}, &Member::trigger);
+        for (const MapRecord &record : records_)
+            if (Member *member = member_with(record.trigger))
+                member->record = record;
+        for (const Member &member : members_)
+            if (!member.is_mapped())
+                unmapped_.push_back(member);
+    });
     wanting_ = std::ranges::count_if(members_, &Member::wants_filling);
-    generation_ = generation;
+    list_number_ = list.number;
     hashing_version_ = keys.hashing_version;
     meta_ = meta;
     return true;
@@ -111,8 +102,11 @@ void PartitionMap::add(Relation map, std::span<const Entry> entries) const {
 
 PartitionMap::Candidates PartitionMap::candidates(const Keys &keys, uint64 key_hash) {
     // A standby has no unlogged pages, and a reader need not wait for a REINDEX of them.
-    if (RecoveryInProgress() || !ConditionalLockRelationOid(keys.map, RowExclusiveLock))
-        return Candidates::all_of(*partitions_);
+    if (!OidIsValid(keys.map) || RecoveryInProgress() ||
+        !ConditionalLockRelationOid(keys.map, RowExclusiveLock)) {
+        const PartitionList &list = partitions_->current();
+        return {copy_of<Partition>(list.partitions), 0, list.number};
+    }
 
     Relation map = index_open(keys.map, NoLock);
     // A REINDEX has emptied it. The copy of the metapage would lead to pages that are gone.
@@ -135,22 +129,22 @@ PartitionMap::Candidates PartitionMap::candidates(const Keys &keys, uint64 key_h
     Vector<Partition> found;
     for (const Entry &entry : entries) {
         const MapRecord *record = record_at(MapRecord::block_of(entry));
-        const Partition *partition =
-            record != nullptr ? mapped_[record - records_.begin()] : nullptr;
-        if (partition != nullptr && entry == record->entry_for(entry.hash()) &&
-            std::ranges::count(found, *partition) == 0)
-            found.push_back(*partition);
+        const Member *member = record != nullptr ? member_with(record->trigger) : nullptr;
+        if (member != nullptr && member->is_mapped() &&
+            entry == member->record.entry_for(entry.hash()) &&
+            std::ranges::count(found, member->table, &Partition::table) == 0)
+            found.push_back(*member);
     }
     const size_t likely = found.size();
     for (const Partition &partition : unmapped_)
         found.push_back(partition);
-    return {found, likely, generation_};
+    return {found, likely, list_number_};
 }
 
 void PartitionMap::note_stored(const Keys &keys, Oid table, Oid index, uint64 key_hash) {
     Relation map = index_open(keys.map, NoLock);
     catch_up(keys, map);
-    const Partition *partition = partitions_->find(table);
+    const Partition *partition = partitions_->last().find(table);
     if (partition == nullptr)
         elog(ERROR, "relation %u is not a partition of the guarded table", table);
     const Member member = *member_with(partition->trigger);

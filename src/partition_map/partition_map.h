@@ -41,19 +41,15 @@ public:
 
         void use_map(Dependencies &dependencies);
     };
-    explicit PartitionMap(Partitions &partitions);
+    explicit PartitionMap(Partitions &partitions) : partitions_(&partitions) {}
 
     struct Candidates {
         std::span<const Partition> partitions; // a copy
         size_t likely = 0; // so many at the front have an entry; the others are not in the map
-        uint64 generation = 0;
-
-        static Candidates all_of(Partitions &partitions) {
-            const uint64 generation = partitions.refresh();
-            return {copy_of(partitions.all()), 0, generation};
-        }
+        uint64 list_number = 0;
     };
-    // Waits for nothing, and takes a step of upkeep if one is due.
+    // All partitions if there is no map. Waits for nothing, and takes a step of upkeep if one is
+    // due.
     Candidates candidates(const Keys &keys, uint64 key_hash);
 
     // These need RowExclusiveLock on the map, and the first a lock on the index.
@@ -89,16 +85,16 @@ private:
     size_t fill(const Keys &keys, Relation map, const Member &member, size_t budget) const;
 
     Partitions *partitions_;
+    MemoryContext context_ = create_scratch_context();
 
     // What follows was matched for these.
     Oid map_file_ = InvalidOid;
     MetaPage meta_{};
-    uint64 generation_ = 0;
+    uint64 list_number_ = 0;
     uint64 hashing_version_ = 0;
 
-    Vector<Member> members_;        // by trigger
-    Vector<MapRecord> records_;     // of all guards, from the last block to the first
-    Vector<const Member *> mapped_; // for each of those, or null
+    Vector<Member> members_;    // by trigger
+    Vector<MapRecord> records_; // of all guards, from the last block to the first
     Vector<Partition> unmapped_;
     size_t wanting_ = 0;
 

@@ -16,10 +16,9 @@ LockId upkeep_lock(Oid map) {
 bool trigger_exists(Oid trigger) {
     SnapshotData dirty{};
     InitDirtySnapshot(dirty);
-    bool exists = false;
-    CatalogRows{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid, trigger, &dirty}
-        .for_each([&](HeapTuple, TupleDesc) { exists = true; });
-    return exists;
+    const CatalogRows rows{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid, trigger,
+                           &dirty};
+    return !rows.all<Oid>().empty();
 }
 
 } // namespace
@@ -90,7 +89,7 @@ void PartitionMap::try_step(const Keys &keys, Relation map, size_t budget) {
             if (used >= budget || !member.wants_filling() || member.record.block == 0 ||
                 !ConditionalLockRelationOid(member.index, AccessShareLock))
                 continue;
-            if (partitions_->refresh() == generation_)
+            if (partitions_->current().number == list_number_)
                 used += fill(keys, map, member, budget - used);
             UnlockRelationOid(member.index, AccessShareLock);
         }

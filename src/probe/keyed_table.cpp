@@ -51,53 +51,41 @@ KeyedTable::Shared *KeyedTable::share(Oid table, Oid index) {
             },
             0);
     }
-    const auto leave = [](void *argument) {
-        auto *shared = static_cast<Shared *>(argument);
-        if (--shared->users > 0)
-            return;
-        *std::ranges::find(all, shared) = all.back();
-        all.pop_back();
-        MemoryContextDelete(shared->context);
-    };
-    auto *on_reset = create<MemoryContextCallback>(leave, nullptr, nullptr);
-
-    const auto *found = std::ranges::find_if(
-        all, [&](const Shared *each) { return each->table == table && each->index == index; });
-    if (found == all.end()) {
-        all.push_back(
-            in_context(AllocSetContextCreate(CacheMemoryContext, "advisory_ingest partitions",
-                                             ALLOCSET_SMALL_SIZES),
-                       [&] { return create<Shared>(table, index); }));
-        found = &all.back();
-    }
-    (*found)->users++;
-    on_reset->arg = *found;
-    MemoryContextRegisterResetCallback(CurrentMemoryContext, on_reset);
-    return *found;
+    for (Shared *each : all)
+        if (each->table == table && each->index == index)
+            return each;
+    // Whatever uses a dropped index is stale.
+    for (size_t i = all.size(); i-- > 0;)
+        if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(all[i]->index))) {
+            MemoryContextSetParent(all[i]->context, TopTransactionContext);
+            all[i] = all.back();
+            all.pop_back();
+        }
+    all.push_back(in_context(AllocSetContextCreate(CacheMemoryContext, "advisory_ingest partitions",
+                                                   ALLOCSET_SMALL_SIZES),
+                             [&] { return create<Shared>(table, index); }));
+    return all.back();
 }
 
-KeyedTable::KeyedTable(Dependencies &dependencies, Oid table, Oid index, const char *name,
-                       Oid locked_partition)
-    : subject_{"guard", pstrdup(name), table}, shared_(share(table, index)) {
+KeyedTable::KeyedTable(Dependencies &dependencies, Oid table, Oid index, Oid locked_partition)
+    : shared_(share(table, index)) {
     dependencies.add(table);
     dependencies.add(index);
-    partitions().refresh();
+    const char *name = pstrdup(NameStr(partitions().index_name));
     // A partition's index has the same operator classes and collations.
     Relation relation = index_open(
         OidIsValid(locked_partition) ? partition(locked_partition).index : index, AccessShareLock);
     if (relation->rd_rel->relam != BTREE_AM_OID)
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("index \"%s\" is not a B-tree", name));
-    if (relation->rd_index->indisunique)
-        subject_.noun = "index";
+    subject_ = {relation->rd_index->indisunique ? "index" : "guard", name, table};
     keys_ = {create<KeyRules>(relation), string_hash(name, NAMEDATALEN)};
     index_close(relation, AccessShareLock);
-    if (partitions().is_guarded())
+    if (const PartitionList &list = partitions(); list.guard && !list.parents.empty())
         keys_.use_map(dependencies);
 }
 
 Partition KeyedTable::partition(Oid table) const {
-    partitions().refresh();
     const Partition *found = partitions().find(table);
     if (found == nullptr)
         elog(ERROR, "relation %u is not a partition of the guarded table", table);
@@ -105,102 +93,88 @@ Partition KeyedTable::partition(Oid table) const {
 }
 
 void KeyedTable::require_usable_in_snapshot() const {
-    for (const TransactionId builder : partitions().builders())
+    for (const TransactionId builder : shared_->partitions.last().builders)
         require_visible_writer(subject_, builder);
 }
 
-KeyedTable::Cursor::Cursor(const KeyedTable &owner, const KeySearch &search)
-    : owner_(owner), search_(search), hash_(owner.hash(search.key)) {
-    start();
-}
-
-void KeyedTable::Cursor::start() {
-    CHECK_FOR_INTERRUPTS();
-    candidates_ = OidIsValid(owner_.keys_.map)
-                      ? owner_.shared_->map.candidates(owner_.keys_, hash_)
-                      : PartitionMap::Candidates::all_of(owner_.partitions());
-    next_ = 0;
-    is_cut_short_ = must_wait_ = false;
-}
-
 // The relation can have gone or changed before it was locked.
-bool KeyedTable::Cursor::try_lock(Oid relation) {
-    if (relation == search_.locked_index)
+bool KeyedTable::try_lock(Oid relation, uint64 list_number) const {
+    if (!ConditionalLockRelationOid(relation, AccessShareLock))
+        return false;
+    if (partitions().number == list_number)
         return true;
-    must_wait_ = !ConditionalLockRelationOid(relation, AccessShareLock);
-    is_cut_short_ = must_wait_ || owner_.partitions().refresh() != candidates_.generation;
-    if (is_cut_short_ && !must_wait_)
-        UnlockRelationOid(relation, AccessShareLock);
-    return !is_cut_short_;
-}
-
-bool KeyedTable::Cursor::next_index() {
-    const size_t without_peek =
-        search_.is_likely_present && candidates_.partitions.size() == 1 ? 1 : candidates_.likely;
-    while (leave_partition(), next_ < candidates_.partitions.size()) {
-        if (!try_lock(candidates_.partitions[next_++].index))
-            return false;
-        index_ = index_open(partition().index, NoLock);
-        if (next_ <= without_peek || owner_.shared_->peek.may_hold(index_, search_.key, hash_))
-            return true;
-    }
+    UnlockRelationOid(relation, AccessShareLock);
     return false;
 }
 
-bool KeyedTable::Cursor::next() {
-    while (scan_ == nullptr || !index_getnext_slot(scan_, ForwardScanDirection, row)) {
-        if (!next_index() || !try_lock(partition().table))
-            return false;
-        table = table_open(partition().table, NoLock);
-        row = table_slot_create(table, nullptr);
-        const std::span<ScanKeyData> keys = owner_.rules().scan_keys(search_.key);
-        const int width = static_cast<int>(keys.size());
-        not_vacuumable_ = {};
-        InitNonVacuumableSnapshot(not_vacuumable_, GlobalVisTestFor(table));
-        scan_ = compat::begin_index_scan(table, index_, &not_vacuumable_, width);
-        index_rescan(scan_, keys.data(), width, nullptr, 0);
+// Visits the indexes that may have an entry for the key, and waits for nothing. Returns the
+// partition at which it was blocked, if it was.
+const Partition *KeyedTable::for_each_index(const KeySearch &search, VisitIndex visit) const {
+    CHECK_FOR_INTERRUPTS();
+    const uint64 key_hash = hash(search.key);
+    const auto [candidates, likely, list_number] = shared_->map.candidates(keys_, key_hash);
+    const size_t without_peek = search.is_likely_present && candidates.size() == 1 ? 1 : likely;
+    for (size_t i = 0; i < candidates.size(); i++) {
+        const Partition &partition = candidates[i];
+        const bool is_locked = partition.index == search.locked_index;
+        if (!is_locked && !try_lock(partition.index, list_number))
+            return &partition;
+        Relation index = index_open(partition.index, NoLock);
+        const Step step = i < without_peek || shared_->peek.may_hold(index, search.key, key_hash)
+                              ? visit(partition, index, list_number)
+                              : Step::next;
+        index_close(index, is_locked ? NoLock : AccessShareLock);
+        if (step != Step::next)
+            return step == Step::blocked ? &partition : nullptr;
     }
-    return true;
+    return nullptr;
 }
 
-void KeyedTable::Cursor::leave_partition() {
-    if (scan_ != nullptr) {
-        index_endscan(std::exchange(scan_, nullptr));
-        ExecDropSingleTupleTableSlot(row);
-        table_close(table, AccessShareLock);
-    }
-    if (index_ != nullptr)
-        index_close(std::exchange(index_, nullptr),
-                    partition().index == search_.locked_index ? NoLock : AccessShareLock);
+// Its snapshot takes no predicate locks, so a serializable caller's probes conflict with nobody.
+KeyedTable::Step KeyedTable::scan(const Partition &partition, Relation index, IndexKey key,
+                                  Visit visit) const {
+    Relation table = table_open(partition.table, NoLock);
+    TupleTableSlot *row = table_slot_create(table, nullptr);
+    SnapshotData not_vacuumable{};
+    InitNonVacuumableSnapshot(not_vacuumable, GlobalVisTestFor(table));
+    const int width = static_cast<int>(key.size());
+    IndexScanDesc scan = compat::begin_index_scan(table, index, &not_vacuumable, width);
+    index_rescan(scan, rules().scan_keys(key).data(), width, nullptr, 0);
+    bool goes_on = true;
+    while (goes_on && index_getnext_slot(scan, ForwardScanDirection, row))
+        goes_on = visit(partition, table, row);
+    index_endscan(scan);
+    ExecDropSingleTupleTableSlot(row);
+    table_close(table, AccessShareLock);
+    return goes_on ? Step::next : Step::stop;
 }
 
-bool KeyedTable::Cursor::start_again() {
-    leave_partition();
-    if (must_wait_) {
-        if (search_.lock != nullptr)
-            locks::release(*search_.lock);
-        for (const Oid relation : {partition().table, partition().index}) {
-            LockRelationOid(relation, AccessShareLock);
-            awaited_.push_back(relation);
-        }
-        if (search_.lock != nullptr)
-            locks::acquire(*search_.lock);
-    }
-    if (is_cut_short_) {
+void KeyedTable::for_each_version(const KeySearch &search, FunctionRef<void()> start,
+                                  Visit visit) const {
+    const auto lock_and_scan = [&](const Partition &partition, Relation index, uint64 list_number) {
+        return try_lock(partition.table, list_number) ? scan(partition, index, search.key, visit)
+                                                      : Step::blocked;
+    };
+    Vector<Oid> awaited; // locked until the search ends
+    for (;;) {
+        const uint64 list_number = partitions().number;
         start();
-        return true;
+        const Partition *blocked = for_each_index(search, lock_and_scan);
+        if (blocked == nullptr)
+            break;
+        if (partitions().number != list_number)
+            continue;
+        if (search.lock != nullptr)
+            locks::release(*search.lock);
+        for (const Oid relation : {blocked->table, blocked->index}) {
+            LockRelationOid(relation, AccessShareLock);
+            awaited.push_back(relation);
+        }
+        if (search.lock != nullptr)
+            locks::acquire(*search.lock);
     }
-    for (const Oid relation : awaited_)
+    for (const Oid relation : awaited)
         UnlockRelationOid(relation, AccessShareLock);
-    return false;
-}
-
-bool KeyedTable::has_no_entry(IndexKey key) const {
-    const KeySearch search{key};
-    Cursor cursor(*this, search);
-    const bool may_have_entry = cursor.next_index() || cursor.is_cut_short();
-    cursor.leave_partition();
-    return !may_have_entry;
 }
 
 // Returns a transaction on whose outcome the count depends, if there is one.
@@ -281,7 +255,7 @@ void KeyedTable::raise_duplicate(IndexKey key, const char *why_not_skipped) cons
     std::array<bool, INDEX_MAX_KEYS> nulls{};
     std::ranges::transform(key, values.begin(), &NullableDatum::value);
     std::ranges::transform(key, nulls.begin(), &NullableDatum::isnull);
-    const Oid index = partitions().index();
+    const Oid index = partitions().index;
     // Null also if the caller may not read the key.
     const char *shown =
         ConditionalLockRelationOid(index, AccessShareLock)

@@ -9,6 +9,7 @@
 #include "partition_map/partition_map.h"
 #include "probe/btree_peek.h"
 #include "server/cache.h"
+#include "server/function_ref.h"
 
 namespace advisory_ingest {
 
@@ -39,13 +40,12 @@ struct Holders {
 class KeyedTable {
 public:
     // A writer into one partition names it, and no lock is then taken further up.
-    KeyedTable(Dependencies &dependencies, Oid table, Oid index, const char *name,
-               Oid locked_partition = InvalidOid);
+    KeyedTable(Dependencies &dependencies, Oid table, Oid index, Oid locked_partition = InvalidOid);
 
     Oid table() const { return subject_.relation; }
     const Subject &subject() const { return subject_; }
     const KeyRules &rules() const { return *keys_.rules; }
-    Partitions &partitions() const { return shared_->partitions; }
+    const PartitionList &partitions() const { return shared_->partitions.current(); }
     // The caller has the partition locked.
     Partition partition(Oid table) const;
 
@@ -83,7 +83,9 @@ public:
 
     // If true, no row has the key and no snapshot shows one with it. False proves nothing. Waits
     // for nothing.
-    bool has_no_entry(IndexKey key) const;
+    bool has_no_entry(IndexKey key) const {
+        return for_each_index({key}, [](auto &&...) { return Step::blocked; }) == nullptr;
+    }
 
     // Raises if the index lacks entries for rows that the transaction's snapshot shows.
     void require_usable_in_snapshot() const;
@@ -91,15 +93,8 @@ public:
     // Calls start(), and then visit(partition, its relation, row) for each row version with the key
     // that some snapshot can still see, committed or not, for as long as visit returns true. Starts
     // again after a wait, or a change of the partitions.
-    template <typename Start, typename Visit>
-    void for_each_version(const KeySearch &search, Start start, Visit visit) const {
-        Cursor cursor(*this, search);
-        do {
-            start();
-            while (cursor.next() && visit(cursor.partition(), cursor.table, cursor.row)) {
-            }
-        } while (cursor.start_again());
-    }
+    using Visit = FunctionRef<bool(const Partition &, Relation, TupleTableSlot *)>;
+    void for_each_version(const KeySearch &search, FunctionRef<void()> start, Visit visit) const;
 
 private:
     // What all KeyedTables of one index share in a connection, and keep through DDL.
@@ -107,47 +102,17 @@ private:
         Oid table;
         Oid index;
         MemoryContext context = CurrentMemoryContext;
-        int users = 0;
         Partitions partitions{table, index};
         PartitionMap map{partitions};
         BTreePeek peek{};
     };
     static Shared *share(Oid table, Oid index);
 
-    // Its snapshot takes no predicate locks, so a serializable caller's probes conflict with
-    // nobody.
-    class Cursor {
-    public:
-        Cursor(const KeyedTable &owner, const KeySearch &search);
-        bool next();
-        // Moves on to a partition whose index may hold the key, and locks the index.
-        bool next_index();
-        // Ends the search, and tells whether it was cut short and has been set up anew.
-        bool start_again();
-        void leave_partition();
-        bool is_cut_short() const { return is_cut_short_; }
-        const Partition &partition() const { return candidates_.partitions[next_ - 1]; }
-
-        Relation table = nullptr;
-        TupleTableSlot *row = nullptr;
-
-    private:
-        void start();
-        bool try_lock(Oid relation);
-
-        const KeyedTable &owner_;
-        const KeySearch &search_;
-        uint64 hash_;
-        PartitionMap::Candidates candidates_;
-        size_t next_ = 0;
-        bool is_cut_short_ = false;
-        bool must_wait_ = false;
-        Vector<Oid> awaited_; // locked until the search ends
-        Relation index_ = nullptr;
-        IndexScanDesc scan_ = nullptr;
-        SnapshotData not_vacuumable_;
-    };
-
+    enum class Step { next, stop, blocked };
+    using VisitIndex = FunctionRef<Step(const Partition &, Relation, uint64 list_number)>;
+    const Partition *for_each_index(const KeySearch &search, VisitIndex visit) const;
+    bool try_lock(Oid relation, uint64 list_number) const;
+    Step scan(const Partition &partition, Relation index, IndexKey key, Visit visit) const;
     TransactionId count(const KeySearch &search, Holders &holders) const;
 
     Subject subject_;

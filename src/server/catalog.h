@@ -59,10 +59,20 @@ struct CatalogRows {
         systable_endscan(scan);
         table_close(relation, AccessShareLock);
     }
+
+    // Copies of the rows' fixed fields.
+    template <typename Fields>
+    Vector<Fields> all() const {
+        Vector<Fields> rows;
+        for_each([&](HeapTuple row, TupleDesc) {
+            rows.push_back(*reinterpret_cast<const Fields *>(GETSTRUCT(row)));
+        });
+        return rows;
+    }
 };
 
-inline CatalogRows indexes_of(Oid table) {
-    return {IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table};
+inline CatalogRows indexes_of(Oid table, Snapshot snapshot = nullptr) {
+    return {IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table, snapshot};
 }
 
 inline CatalogRows triggers_of(Oid table, Snapshot snapshot = nullptr) {
