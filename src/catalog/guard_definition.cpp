@@ -78,23 +78,23 @@ GuardDefinition::Triggers GuardDefinition::triggers_on(Oid partition, Snapshot c
     Triggers triggers;
     uint64 version = 0;
     int firing = 0;
-    triggers_of(partition, catalogs).for_each([&](HeapTuple row, TupleDesc) {
-        const auto &found = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
-        for (size_t i = 0; i < names.size(); i++) {
-            if (strcmp(NameStr(found.tgname), names[i]) != 0)
-                continue;
-            if (i == 0)
-                triggers.first = found.oid;
-            triggers.enabled[i] = found.tgenabled;
-            firing += always_fires(found) ? 1 : 0;
-            const TransactionId writer = HeapTupleHeaderGetRawXmin(row->t_data);
-            triggers.is_own_change |=
-                TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
-            // The place tells apart the versions that one transaction has written.
-            version = mix(version, {writer, ItemPointerGetBlockNumber(&row->t_self),
-                                    ItemPointerGetOffsetNumber(&row->t_self)});
-        }
-    });
+    triggers_of(partition, catalogs)
+        .for_each_as<FormData_pg_trigger>([&](auto &found, HeapTuple row) {
+            for (size_t i = 0; i < names.size(); i++) {
+                if (strcmp(NameStr(found.tgname), names[i]) != 0)
+                    continue;
+                if (i == 0)
+                    triggers.first = found.oid;
+                triggers.enabled[i] = found.tgenabled;
+                firing += always_fires(found) ? 1 : 0;
+                const TransactionId writer = HeapTupleHeaderGetRawXmin(row->t_data);
+                triggers.is_own_change |=
+                    TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
+                // The place tells apart the versions that one transaction has written.
+                version = mix(version, {writer, ItemPointerGetBlockNumber(&row->t_self),
+                                        ItemPointerGetOffsetNumber(&row->t_self)});
+            }
+        });
     if (firing == 2)
         triggers.version = version;
     return triggers;

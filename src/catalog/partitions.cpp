@@ -53,45 +53,34 @@ struct Reader {
         list.number = is_same ? old.number : old.number + 1;
     }
 
-    template <typename Fields, typename Visit>
-    void for_each(CatalogRows rows, Visit visit) const {
-        rows.snapshot = snapshot;
-        rows.for_each([&](HeapTuple row, TupleDesc) {
-            CHECK_FOR_INTERRUPTS();
-            visit(*reinterpret_cast<const Fields *>(GETSTRUCT(row)), row->t_data);
-        });
-    }
-
     FormData_pg_class class_row(Oid relation) const {
-        const auto rows =
-            CatalogRows{RelationRelationId, ClassOidIndexId, Anum_pg_class_oid, relation, snapshot}
-                .all<FormData_pg_class>();
-        return rows.empty() ? FormData_pg_class{} : rows[0];
+        FormData_pg_class found{};
+        CatalogRows{RelationRelationId, ClassOidIndexId, Anum_pg_class_oid, relation, snapshot}
+            .for_each_as<FormData_pg_class>([&](const auto &row, HeapTuple) { found = row; });
+        return found;
     }
 
     // Its version changes when the index is replaced or rebuilt, or has been invalid.
     Partition with_index(Oid table, Oid index) const {
         Partition partition{table, index};
-        for_each<FormData_pg_index>(
-            {IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, index},
-            [&](const auto &row, HeapTupleHeader header) {
-                partition.version =
-                    mix(index, {HeapTupleHeaderGetRawXmin(header), class_row(index).relfilenode});
-                if (row.indcheckxmin)
-                    partition.builder = HeapTupleHeaderGetXmin(header);
-            });
+        index_row(index, snapshot).for_each_as<FormData_pg_index>([&](auto &fields, HeapTuple row) {
+            partition.version =
+                mix(index, {HeapTupleHeaderGetRawXmin(row->t_data), class_row(index).relfilenode});
+            if (fields.indcheckxmin)
+                partition.builder = HeapTupleHeaderGetXmin(row->t_data);
+        });
         return partition;
     }
 
     Oid index_under(Oid parent_index, Oid table) const {
         Oid found = InvalidOid;
-        for_each<FormData_pg_index>(indexes_of(table), [&](const auto &row, HeapTupleHeader) {
-            for_each<FormData_pg_inherits>({InheritsRelationId, InheritsRelidSeqnoIndexId,
-                                            Anum_pg_inherits_inhrelid, row.indexrelid},
-                                           [&](const auto &link, HeapTupleHeader) {
-                                               if (link.inhparent == parent_index)
-                                                   found = link.inhrelid;
-                                           });
+        indexes_of(table, snapshot).for_each_as<FormData_pg_index>([&](auto &index, HeapTuple) {
+            CatalogRows{InheritsRelationId, InheritsRelidSeqnoIndexId, Anum_pg_inherits_inhrelid,
+                        index.indexrelid, snapshot}
+                .for_each_as<FormData_pg_inherits>([&](auto &link, HeapTuple) {
+                    if (link.inhparent == parent_index)
+                        found = link.inhrelid;
+                });
         });
         if (!OidIsValid(found))
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

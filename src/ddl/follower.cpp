@@ -25,11 +25,7 @@ void after_command(Node *command) {
 
 void after_drops() {
     const Vector<DroppedObject> dropped = dropped_objects();
-    Vector<guard::DroppedRelation> indexes;
-    for (const DroppedObject &object : dropped)
-        if (object.type == "index")
-            indexes.push_back({object.id, object.names[1]});
-    guard::after_drops(indexes);
+    guard::after_drops(dropped);
     stream::after_drops(dropped);
 }
 

@@ -335,14 +335,13 @@ void after_command(Node *command) {
 }
 
 // Only its deleted row in pg_index still tells the table of a dropped index.
-void after_drops(std::span<const DroppedRelation> relations) {
-    for (const DroppedRelation &dropped : relations)
-        for (const auto &index : CatalogRows{IndexRelationId, IndexRelidIndexId,
-                                             Anum_pg_index_indexrelid, dropped.oid, SnapshotAny}
-                                     .all<FormData_pg_index>())
-            if (guard_on(index.indrelid, dropped.name) &&
-                !OidIsValid(find_index(index.indrelid, dropped.name)))
-                raise_index_is_guarded(dropped.name);
+void after_drops(std::span<const DroppedObject> dropped) {
+    for (const DroppedObject &object : dropped)
+        if (object.type == "index")
+            for (const auto &row : index_row(object.id, SnapshotAny).all<FormData_pg_index>())
+                if (const char *name = object.names[1];
+                    guard_on(row.indrelid, name) && !OidIsValid(find_index(row.indrelid, name)))
+                    raise_index_is_guarded(name);
 }
 
 } // namespace advisory_ingest::guard

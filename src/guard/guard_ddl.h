@@ -1,7 +1,7 @@
 // Keeping guards sound through other people's DDL.
 #pragma once
 
-#include "server/postgres.h"
+#include "catalog/dropped_objects.h"
 
 namespace advisory_ingest::guard {
 
@@ -9,12 +9,7 @@ namespace advisory_ingest::guard {
 // the command itself will refuse that.
 void before_command(Node *command);
 void after_command(Node *command);
-
-struct DroppedRelation {
-    Oid oid;
-    const char *name;
-};
 // Refuses a command that has taken a guarded index with it, such as DROP COLUMN.
-void after_drops(std::span<const DroppedRelation> relations);
+void after_drops(std::span<const DroppedObject> dropped);
 
 } // namespace advisory_ingest::guard

@@ -1,7 +1,7 @@
 #include "keyed_rows/get_or_create.h"
 
 #include "catalog/indexes.h"
-#include "keyed_rows/row_finder.h"
+#include "keyed_rows/keyed_rows.h"
 #include "keys/json_rows.h"
 #include "server/rights.h"
 #include "server/row_security.h"
@@ -23,19 +23,19 @@ struct Outcome {
 class Call {
 public:
     Call(Oid table, Oid index, Returning returning)
-        : table_(table), returning_(returning), finder_(&RowFinder::open(table, index)) {
-        if (returning == Returning::id && finder_->identity().id == InvalidAttrNumber)
+        : table_(table), returning_(returning), rows_(&KeyedRows::open(table, index)) {
+        if (returning == Returning::id && rows_->identity().id == InvalidAttrNumber)
             ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
                     errmsg("table \"%s\" has no id column", get_rel_name(table)),
                     errdetail("The id is an integer primary key, or else the only serial or "
                               "identity column."),
                     errhint("Use get_or_create(), which returns whole rows."));
-        finder_->require_select(returning);
+        rows_->require_select(returning);
         // While it is open, the server lets none of the user's functions alter it.
         relation_ = table_open(table, NoLock);
     }
 
-    const RowFinder &finder() const { return *finder_; }
+    const KeyedRows &rows() const { return *rows_; }
 
     // Takes the rows in that order. The results are allocated in the current context.
     std::span<Outcome> get_or_create(std::span<const WantedRow> wanted,
@@ -69,7 +69,7 @@ private:
     }
 
     // What a query of the table would return for the row; nothing if it would not show the row.
-    std::optional<NullableDatum> result_for(const RowFinder::Found &found) {
+    std::optional<NullableDatum> result_for(const KeyedRows::Found &found) {
         Datum *values = found.row.values.data();
         bool *nulls = found.row.nulls.data();
         in_context(context_, [&] {
@@ -85,7 +85,7 @@ private:
             (policy_ != nullptr && !policy_->is_true(values, nulls, found.partition)))
             return std::nullopt;
         return whole_row_ != nullptr ? whole_row_->evaluate(values, nulls, found.partition)
-                                     : finder_->result_for(found.row, returning_);
+                                     : rows_->result_for(found.row, returning_);
     }
 
     // Sees what a new statement would see, earlier calls included. Also tells whether any row has
@@ -93,7 +93,7 @@ private:
     std::pair<std::optional<NullableDatum>, bool> look_up(IndexKey key) {
         CommandCounterIncrement();
         PushActiveSnapshot(GetTransactionSnapshot());
-        const Vector<RowFinder::Found> rows = finder_->find(key);
+        const Vector<KeyedRows::Found> rows = rows_->find(key);
         std::optional<NullableDatum> result;
         for (size_t i = 0; i < rows.size() && !result; i++)
             result = result_for(rows[i]);
@@ -106,11 +106,11 @@ private:
         in_scratch(key_scratch_, [&] {
             CHECK_FOR_INTERRUPTS();
             const IndexKey key = current().key;
-            if (finder_->last_key_was_new)
+            if (rows_->last_key_was_new)
                 claim_if_plainly_new(key);
             while (!claim_) {
                 const auto [result, is_taken] = look_up(key);
-                finder_->last_key_was_new = !is_taken;
+                rows_->last_key_was_new = !is_taken;
                 if (result) {
                     answer(false, *result);
                     return;
@@ -118,29 +118,45 @@ private:
                 if (is_taken || !may_insert(table_))
                     rehearse_insert();
                 if (is_taken)
-                    finder_->table().raise_duplicate(key);
+                    rows_->table().raise_duplicate(key);
                 claim_if_absent(key);
             }
         });
         return claim_.has_value();
     }
 
+    // Whether one statement can insert both rows. A rule can read its input in any way, and return
+    // any number of rows for one.
+    bool can_follow(const WantedRow &first, const WantedRow &next) const {
+        return relation_->rd_rules == nullptr && !bms_is_empty(first.given) &&
+               bms_equal(first.given, next.given);
+    }
+
+    void add_current_row(Insertion &insertion) const {
+        const Row &row = current().row;
+        insertion.add_row([&](int number) {
+            return NullableDatum{row.values[number - 1], row.nulls[number - 1]};
+        });
+    }
+
     // One statement for the claimed row and for as many of the following as it can take.
     void insert_from_claimed() {
-        RowWriter &writer = finder_->writer();
         const WantedRow &first = current();
-        const bool is_single =
-            pending_.size() == 1 || !writer.can_follow(first, wanted_[pending_[1]]);
-        writer.insert(first, is_single, returning_, [&](NullableDatum result) -> const WantedRow * {
+        const bool is_single = pending_.size() == 1 || !can_follow(first, wanted_[pending_[1]]);
+        Insertion insertion(rows_->insert_plan(first, is_single, returning_));
+        add_current_row(insertion);
+        const auto on_stored = [&](TupleTableSlot *returned) {
             if (!claim_)
-                return nullptr; // a rule's further results
+                return; // a rule's further results
             release_claim();
+            NullableDatum result{};
+            result.value = slot_getattr(returned, 1, &result.isnull);
             answer(true, result);
-            while (!pending_.empty() && writer.can_follow(first, current()))
+            while (!is_single && !pending_.empty() && can_follow(first, current()))
                 if (find_or_claim())
-                    return &current();
-            return nullptr;
-        });
+                    return add_current_row(insertion);
+        };
+        with_spi([&] { insertion.run(on_stored); });
         if (!claim_)
             return;
         release_claim();
@@ -160,9 +176,9 @@ private:
                        code == ERRCODE_T_R_SERIALIZATION_FAILURE;
             },
             [&] {
-                finder_->writer().insert(
-                    current(), true, returning_,
-                    [](NullableDatum) -> const WantedRow * { return nullptr; });
+                Insertion insertion(rows_->insert_plan(current(), true, returning_));
+                add_current_row(insertion);
+                with_spi([&] { insertion.run([](TupleTableSlot *) {}); });
                 return false;
             });
     }
@@ -170,7 +186,7 @@ private:
     // The table's lock is the one that the INSERT will take. It also keeps out new partitions.
     void claim_if_absent(IndexKey key) {
         CHECK_FOR_INTERRUPTS();
-        const KeyedTable &table = finder_->table();
+        const KeyedTable &table = rows_->table();
         LockRelationOid(table_, RowExclusiveLock);
         table.lock_map();
         const LockId lock = table.lock_for(key);
@@ -188,7 +204,7 @@ private:
     // In a run of new keys, one probe under the lock also does the work of the first look. It waits
     // for nothing, because the key may yet turn out to be a hit.
     void claim_if_plainly_new(IndexKey key) {
-        const KeyedTable &table = finder_->table();
+        const KeyedTable &table = rows_->table();
         const LockId lock = table.lock_for(key);
         if (!may_insert(table_) || !ConditionalLockRelationOid(table_, RowExclusiveLock) ||
             !table.try_lock_map() || locks::try_acquire(lock) == LOCKACQUIRE_NOT_AVAIL)
@@ -207,7 +223,7 @@ private:
     Oid table_;
     Relation relation_;
     Returning returning_;
-    RowFinder *finder_;
+    KeyedRows *rows_;
     RowExpression *policy_ = nullptr;
     RowExpression *whole_row_ = nullptr; // with its virtual columns
     MemoryContext context_ = CurrentMemoryContext;
@@ -220,18 +236,15 @@ private:
     int fruitless_inserts_ = 0;
 };
 
-std::span<WantedRow> read_rows(const RowFinder &finder, const Argument &rows) {
+std::span<WantedRow> read_rows(const KeyedRows &table, const Argument &rows) {
     Conversion &to_jsonb = *create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value);
     const Argument objects = split_rows(rows, to_jsonb, false);
     const std::span<WantedRow> wanted = allocate<WantedRow>(objects.size());
     objects.for_each([&](size_t i) {
         if (objects.nulls[i])
             objects.position(i).raise_null();
-        Jsonb *object = DatumGetJsonbP(to_jsonb.from(objects.type, objects.values[i]));
-        JsonbValue value;
-        if (!JsonbExtractScalar(&object->root, &value))
-            JsonbToJsonbValue(object, &value);
-        wanted[i] = finder.read_object(value, objects.position(i));
+        wanted[i] = table.read_object(
+            DatumGetJsonbP(to_jsonb.from(objects.type, objects.values[i])), objects.position(i));
     });
     return wanted;
 }
@@ -257,7 +270,7 @@ NullableDatum get_or_create_id(Oid target, const Argument &key) {
     const Oid table = IndexGetRelation(target, true);
     Call call = OidIsValid(table) ? Call(table, target, Returning::id)
                                   : Call(target, InvalidOid, Returning::id);
-    return call.get_or_create(std::array{call.finder().read_key(key)}, std::array<size_t, 1>{})[0]
+    return call.get_or_create(std::array{call.rows().read_key(key)}, std::array<size_t, 1>{})[0]
         .result;
 }
 
@@ -267,9 +280,9 @@ void get_or_create(Oid table, Oid index, const Argument &rows, const ResultRows 
                 errmsg("\"%s\" is not an index for table \"%s\"", get_rel_name(index),
                        get_rel_name(table)));
     Call call(table, index, Returning::row);
-    const std::span<WantedRow> wanted = read_rows(call.finder(), rows);
+    const std::span<WantedRow> wanted = read_rows(call.rows(), rows);
     const std::span<const Outcome> outcomes =
-        call.get_or_create(wanted, in_key_order(wanted, call.finder().table().rules()));
+        call.get_or_create(wanted, in_key_order(wanted, call.rows().table().rules()));
 
     MemoryContext scratch = create_scratch_context();
     for (const Outcome &outcome : outcomes)

@@ -25,26 +25,11 @@ bool is_serial(Relation table, AttrNumber number) {
            reinterpret_cast<const FuncExpr *>(value)->funcid == F_NEXTVAL;
 }
 
-struct UniqueIndex {
-    Oid oid;
-    bool is_primary;
-    std::span<AttrNumber> columns;
-};
-
-// In one scan, which sees exactly one valid copy of an index that is being rebuilt.
-Vector<UniqueIndex> unique_indexes(Relation table) {
-    Vector<UniqueIndex> found;
-    indexes_of(RelationGetRelid(table)).for_each([&](HeapTuple row, TupleDesc) {
-        const auto *index = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
-        if (index->indisunique && index->indisvalid)
-            found.push_back({index->indexrelid, index->indisprimary,
-                             copy_of(std::span(index->indkey.values, index->indnkeyatts))});
-    });
-    std::ranges::sort(found, {}, &UniqueIndex::oid);
-    return found;
+std::span<const AttrNumber> key_columns(const FormData_pg_index &index) {
+    return {index.indkey.values, static_cast<size_t>(index.indnkeyatts)};
 }
 
-Vector<Oid> candidates(Relation table, const RowIdentity &identity) {
+Vector<Oid> candidates(Relation table, AttrNumber id) {
     Vector<Oid> found;
     for (const GuardDefinition &guard : guards_of(RelationGetRelid(table)))
         if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
@@ -52,15 +37,20 @@ Vector<Oid> candidates(Relation table, const RowIdentity &identity) {
     if (!found.empty())
         return found;
 
-    const Vector<UniqueIndex> indexes = unique_indexes(table);
-    for (const UniqueIndex &index : indexes) {
-        // With no id, a primary key such as a uuid stands in for one unless it is the only key.
-        const bool is_of_id = identity.id != InvalidAttrNumber
-                                  ? std::ranges::count(index.columns, identity.id) > 0
-                                  : index.is_primary && indexes.size() > 1;
-        if (!is_of_id)
-            found.push_back(index.oid);
-    }
+    // One scan sees exactly one valid copy of an index that is being rebuilt.
+    Oid primary = InvalidOid;
+    indexes_of(RelationGetRelid(table)).for_each_as<FormData_pg_index>([&](auto &index, HeapTuple) {
+        if (!index.indisunique || !index.indisvalid)
+            return;
+        if (id == InvalidAttrNumber && index.indisprimary)
+            primary = index.indexrelid;
+        else if (id == InvalidAttrNumber || std::ranges::count(key_columns(index), id) == 0)
+            found.push_back(index.indexrelid);
+    });
+    // With no id, a primary key such as a uuid stands in for one unless it is the only key.
+    if (found.empty() && OidIsValid(primary))
+        found.push_back(primary);
+    std::ranges::sort(found);
     return found;
 }
 
@@ -68,10 +58,10 @@ Vector<Oid> candidates(Relation table, const RowIdentity &identity) {
 
 RowIdentity RowIdentity::of(Relation table) {
     RowIdentity identity;
-    for (const UniqueIndex &index : unique_indexes(table))
-        if (index.is_primary)
-            for (const AttrNumber number : index.columns)
-                identity.columns.push_back(number);
+    indexes_of(RelationGetRelid(table)).for_each_as<FormData_pg_index>([&](auto &index, HeapTuple) {
+        if (index.indisprimary && index.indisvalid)
+            identity.columns.append(key_columns(index));
+    });
 
     Vector<AttrNumber> serials;
     for (AttrNumber number = 1; number <= RelationGetNumberOfAttributes(table); number++)
@@ -86,7 +76,7 @@ RowIdentity RowIdentity::of(Relation table) {
 }
 
 Oid choose_index(Relation table, const RowIdentity &identity) {
-    const Vector<Oid> indexes = candidates(table, identity);
+    const Vector<Oid> indexes = candidates(table, identity.id);
     if (indexes.empty())
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
                 errmsg("table \"%s\" has no guard, and no unique index other than its id's",

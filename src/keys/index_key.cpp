@@ -1,6 +1,7 @@
 #include "keys/index_key.h"
 
 #include "server/cache.h"
+#include "server/list.h"
 
 namespace advisory_ingest {
 
@@ -161,12 +162,12 @@ KeyExpressions KeyExpressions::before_storing(Relation table) const {
 }
 
 Vector<AttrNumber> KeyExpressions::columns_read() const {
-    Bitmapset *members = nullptr;
-    pull_varattnos(reinterpret_cast<Node *>(columns), 1, &members);
-    pull_varattnos(reinterpret_cast<Node *>(predicate), 1, &members);
     Vector<AttrNumber> numbers;
-    for (int member = -1; (member = bms_next_member(members, member)) >= 0;)
-        numbers.push_back(static_cast<AttrNumber>(member + FirstLowInvalidHeapAttributeNumber));
+    const List *variables =
+        pull_var_clause(reinterpret_cast<Node *>(list_concat_copy(columns, predicate)), 0);
+    for (const ListCell &cell : cells(variables))
+        if (std::ranges::count(numbers, lfirst_node(Var, &cell)->varattno) == 0)
+            numbers.push_back(lfirst_node(Var, &cell)->varattno);
     return numbers;
 }
 

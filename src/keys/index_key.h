@@ -56,7 +56,7 @@ struct KeyExpressions {
     KeyExpressions planned() const;
     // For a row that is not yet stored, and so has no values for its generated columns.
     KeyExpressions before_storing(Relation table) const;
-    // 0 stands for the whole row.
+    // In the order of their mention. 0 stands for the whole row.
     Vector<AttrNumber> columns_read() const;
 };
 

@@ -60,19 +60,30 @@ struct CatalogRows {
         table_close(relation, AccessShareLock);
     }
 
+    // Calls visit(the row's fixed fields, the row).
+    template <typename Fields, typename Visit>
+    void for_each_as(Visit visit) const {
+        for_each([&](HeapTuple row, TupleDesc) {
+            CHECK_FOR_INTERRUPTS();
+            visit(*reinterpret_cast<const Fields *>(GETSTRUCT(row)), row);
+        });
+    }
+
     // Copies of the rows' fixed fields.
     template <typename Fields>
     Vector<Fields> all() const {
         Vector<Fields> rows;
-        for_each([&](HeapTuple row, TupleDesc) {
-            rows.push_back(*reinterpret_cast<const Fields *>(GETSTRUCT(row)));
-        });
+        for_each_as<Fields>([&](const Fields &fields, HeapTuple) { rows.push_back(fields); });
         return rows;
     }
 };
 
 inline CatalogRows indexes_of(Oid table, Snapshot snapshot = nullptr) {
     return {IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table, snapshot};
+}
+
+inline CatalogRows index_row(Oid index, Snapshot snapshot) {
+    return {IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, index, snapshot};
 }
 
 inline CatalogRows triggers_of(Oid table, Snapshot snapshot = nullptr) {

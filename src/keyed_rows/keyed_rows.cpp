@@ -1,25 +1,16 @@
-#include "keyed_rows/row_finder.h"
+#include "keyed_rows/keyed_rows.h"
 
-#include "catalog/guard_definition.h"
 #include "catalog/indexes.h"
-#include "server/list.h"
 #include "server/rights.h"
 
 namespace advisory_ingest::keyed_rows {
 
 namespace {
 
-// The columns that the expressions read, in order, other than those already listed.
-void add_columns_of(List *expressions, Vector<AttrNumber> &columns) {
-    const List *variables = pull_var_clause(reinterpret_cast<Node *>(expressions), 0);
-    for (const ListCell &cell : cells(variables)) {
-        const AttrNumber number = lfirst_node(Var, &cell)->varattno;
-        if (number <= 0)
-            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("get-or-create needs an index on columns, not on the whole row"));
-        if (std::ranges::count(columns, number) == 0)
-            columns.push_back(number);
-    }
+Row row_of_nulls(TupleDesc description) {
+    const Row row{allocate_zeroed<Datum>(description->natts), allocate<bool>(description->natts)};
+    std::ranges::fill(row.nulls, true);
+    return row;
 }
 
 Expression *foreseeable_default(Relation table, AttrNumber number) {
@@ -35,7 +26,7 @@ Expression *foreseeable_default(Relation table, AttrNumber number) {
 // jsonb_populate_record(a row of nulls, $1). With a null for the row, it would try each absent
 // field against the NOT NULL of its domain.
 Expression *make_object_to_row(TupleDesc description) {
-    const Row nulls = Row::of_nulls(description);
+    const Row nulls = row_of_nulls(description);
     const Datum row =
         HeapTupleGetDatum(heap_form_tuple(description, nulls.values.data(), nulls.nulls.data()));
     List *arguments =
@@ -46,19 +37,26 @@ Expression *make_object_to_row(TupleDesc description) {
                                               InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)));
 }
 
-AttrNumber column_named(TupleDesc description, std::string_view name) {
-    for (int i = 0; i < description->natts; i++)
-        if (const auto *column = TupleDescAttr(description, i);
-            !column->attisdropped && name == NameStr(column->attname))
-            return column->attnum;
-    return InvalidAttrNumber;
+// Only the key's own index is an arbiter, so that other violations are still raised.
+const char *on_conflict_clause(Relation index) {
+    const char *clause = "";
+    if (index->rd_index->indisunique)
+        with_exact_output([&] {
+            Node *predicate = stored_tree(index->rd_indextuple, Anum_pg_index_indpred);
+            List *names = deparse_context_for("target", index->rd_index->indrelid);
+            clause = psprintf(
+                " ON CONFLICT (%s) WHERE %s DO NOTHING",
+                pg_get_indexdef_columns(RelationGetRelid(index), false),
+                predicate != nullptr ? deparse_expression(predicate, names, false, false) : "true");
+        });
+    return clause;
 }
 
 } // namespace
 
 // The index is looked up again by its name, which stays when promote() replaces it while we wait
 // for the table's lock.
-RowFinder &RowFinder::open(Oid table, Oid index) {
+KeyedRows &KeyedRows::open(Oid table, Oid index) {
     if (OidIsValid(index)) {
         const char *name = get_rel_name(index);
         LockRelationOid(table, AccessShareLock);
@@ -66,12 +64,12 @@ RowFinder &RowFinder::open(Oid table, Oid index) {
             if (const Oid successor = find_index(table, name); OidIsValid(successor))
                 index = successor;
     }
-    return cached<RowFinder>(OidIsValid(index) ? index : table, [&](Dependencies &dependencies) {
-        return create<RowFinder>(dependencies, table, index);
+    return cached<KeyedRows>(OidIsValid(index) ? index : table, [&](Dependencies &dependencies) {
+        return create<KeyedRows>(dependencies, table, index);
     });
 }
 
-RowFinder::RowFinder(Dependencies &dependencies, Oid table, Oid named_index) {
+KeyedRows::KeyedRows(Dependencies &dependencies, Oid table, Oid named_index) {
     dependencies.add(table, AccessShareLock);
     Relation relation = table_open(table, NoLock);
     const char kind = relation->rd_rel->relkind;
@@ -97,7 +95,7 @@ RowFinder::RowFinder(Dependencies &dependencies, Oid table, Oid named_index) {
                 errdetail("It must have a guard, or be unique and not deferrable."));
     const bool nulls_distinct =
         list.guard ? list.guard->nulls_distinct : !index.indnullsnotdistinct;
-    writer_ = create<RowWriter>(relation, index_relation, identity_.id);
+    plan_inserts(relation, index_relation);
     read_index(relation, index_relation, nulls_distinct);
     // Or the call would deadlock with REINDEX TABLE when it comes to write.
     index_close(index_relation, AccessShareLock);
@@ -107,34 +105,52 @@ RowFinder::RowFinder(Dependencies &dependencies, Oid table, Oid named_index) {
     scratch_row_ = MakeSingleTupleTableSlot(description_, &TTSOpsVirtual);
 }
 
-void RowFinder::read_index(Relation table, Relation index, bool nulls_distinct) {
+void KeyedRows::read_index(Relation table, Relation index, bool nulls_distinct) {
     const KeyExpressions expressions =
         KeyExpressions::as_defined(index, table).before_storing(table);
     keys_ = create<KeyMaker>(expressions.planned(), nulls_distinct);
 
-    add_columns_of(expressions.columns, key_columns_);
-    if (key_columns_.empty())
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("get-or-create needs an index on columns, not on a constant"));
+    key_columns_ = KeyExpressions{expressions.columns, NIL}.columns_read();
+    const Vector<AttrNumber> inputs = expressions.columns_read();
+    if (key_columns_.empty() || std::ranges::min(inputs) <= 0)
+        ereport(
+            ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+            errmsg("get-or-create needs an index on columns, not on a constant or the whole row"));
     Vector<ColumnType> types;
-    Vector<AttrNumber> inputs;
     for (const AttrNumber number : key_columns_) {
         const auto *column = TupleDescAttr(description_, number - 1);
         types.push_back({column->atttypid, column->atttypmod});
-        inputs.push_back(number);
     }
     key_reader_ = create<KeyReader>(std::span<const ColumnType>(types));
-
-    add_columns_of(expressions.predicate, inputs);
     for (const AttrNumber number : inputs)
         inputs_.push_back({number, foreseeable_default(table, number)});
 }
 
-WantedRow RowFinder::read_key(const Argument &key) const {
+void KeyedRows::plan_inserts(Relation table, Relation index) {
+    const auto columns = allocate_zeroed<InsertPlans::Column>(description_->natts + 1);
+    for (int i = 0; i < description_->natts; i++)
+        columns[i + 1] = {NameStr(TupleDescAttr(description_, i)->attname),
+                          TupleDescAttr(description_, i)->atttypid};
+    insert_plans_ = create<InsertPlans>(RelationGetRelid(table), columns);
+    const char *on_conflict = on_conflict_clause(index);
+    return_row_ = psprintf("%s RETURNING ROW(target.*)::%s", on_conflict,
+                           format_type_be_qualified(table->rd_rel->reltype));
+    if (identity_.id != InvalidAttrNumber)
+        return_id_ = psprintf("%s RETURNING %s::pg_catalog.int8", on_conflict,
+                              quote_identifier(columns[identity_.id].name));
+}
+
+InsertPlan KeyedRows::insert_plan(const WantedRow &first, bool is_single,
+                                  Returning returning) const {
+    return insert_plans_->plan_for(
+        {first.given, is_single, returning == Returning::id ? return_id_ : return_row_});
+}
+
+WantedRow KeyedRows::read_key(const Argument &key) const {
     const std::span<Datum> parts = allocate<Datum>(key_columns_.size());
     key.for_each([&](size_t index) { key_reader_->read(key, index, parts); });
 
-    WantedRow wanted{Row::of_nulls(description_)};
+    WantedRow wanted{row_of_nulls(description_)};
     for (size_t i = 0; i < parts.size(); i++) {
         wanted.row.values[key_columns_[i] - 1] = parts[i];
         wanted.row.nulls[key_columns_[i] - 1] = false;
@@ -144,38 +160,37 @@ WantedRow RowFinder::read_key(const Argument &key) const {
     return wanted;
 }
 
-WantedRow RowFinder::read_object(JsonbValue &object, const Position &position) const {
-    if (object.type == jbvNull)
+WantedRow KeyedRows::read_object(Jsonb *object, const Position &position) const {
+    JsonbValue field;
+    if (JsonbExtractScalar(&object->root, &field) && field.type == jbvNull)
         position.raise_null();
-    if (object.type != jbvBinary || !JsonContainerIsObject(object.val.binary.data))
+    if (!JB_ROOT_IS_OBJECT(object))
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("%s must be a JSON object", position.describe()));
 
-    WantedRow wanted{Row::of_nulls(description_)};
-    JsonbIterator *fields = JsonbIteratorInit(object.val.binary.data);
-    JsonbValue field;
+    WantedRow wanted{row_of_nulls(description_)};
+    JsonbIterator *fields = JsonbIteratorInit(&object->root);
     while (const JsonbIteratorToken token = JsonbIteratorNext(&fields, &field, true)) {
         if (token != WJB_KEY)
             continue;
-        const auto [length, name] = field.val.string;
-        const AttrNumber number = column_named(description_, std::string_view(name, length));
-        if (number == InvalidAttrNumber)
+        const char *name = pnstrdup(field.val.string.val, field.val.string.len);
+        const int number = SPI_fnumber(description_, name);
+        if (number <= 0)
             ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-                    errmsg("column \"%.*s\" of relation \"%s\" does not exist", length, name,
+                    errmsg("column \"%s\" of relation \"%s\" does not exist", name,
                            get_rel_name(table_->table())));
         wanted.given = bms_add_member(wanted.given, number);
     }
 
     HeapTupleData tuple{};
-    tuple.t_data = DatumGetHeapTupleHeader(
-        object_to_row_->evaluate(JsonbPGetDatum(JsonbValueToJsonb(&object))).value);
+    tuple.t_data = DatumGetHeapTupleHeader(object_to_row_->evaluate(JsonbPGetDatum(object)).value);
     tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
     heap_deform_tuple(&tuple, description_, wanted.row.values.data(), wanted.row.nulls.data());
     compute_key(wanted, position);
     return wanted;
 }
 
-void RowFinder::compute_key(WantedRow &wanted, const Position &position) const {
+void KeyedRows::compute_key(WantedRow &wanted, const Position &position) const {
     ExecClearTuple(scratch_row_);
     std::ranges::copy(wanted.row.values, scratch_row_->tts_values);
     std::ranges::copy(wanted.row.nulls, scratch_row_->tts_isnull);
@@ -205,7 +220,7 @@ void RowFinder::compute_key(WantedRow &wanted, const Position &position) const {
             errmsg("the key of %s is missing or has a null", position.describe()));
 }
 
-void RowFinder::require_select(Returning returning) const {
+void KeyedRows::require_select(Returning returning) const {
     Vector<AttrNumber> columns;
     columns.push_back(returning == Returning::row ? AttrNumber{InvalidAttrNumber} : identity_.id);
     for (const Input &input : inputs_)
@@ -216,7 +231,7 @@ void RowFinder::require_select(Returning returning) const {
 }
 
 // The order of remove_duplicates: by identity with nulls last, then by place.
-bool RowFinder::is_older(const Found &left, const Found &right) const {
+bool KeyedRows::is_older(const Found &left, const Found &right) const {
     for (const AttrNumber number : identity_.columns) {
         const int i = number - 1;
         if (left.row.nulls[i] != right.row.nulls[i])
@@ -235,7 +250,7 @@ bool RowFinder::is_older(const Found &left, const Found &right) const {
                                     const_cast<ItemPointer>(&right.position)) < 0;
 }
 
-Vector<RowFinder::Found> RowFinder::find(IndexKey key) const {
+Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
     Vector<Found> rows;
     const auto start = [&] {
         table_->require_usable_in_snapshot();
@@ -256,7 +271,7 @@ Vector<RowFinder::Found> RowFinder::find(IndexKey key) const {
                 layout = description_;
             }
         }
-        const Row row = Row::of_nulls(description_);
+        const Row row = row_of_nulls(description_);
         heap_deform_tuple(tuple, layout, row.values.data(), row.nulls.data());
         rows.push_back({row, partition.table, position, partition.is_detaching});
         return true;
@@ -266,7 +281,7 @@ Vector<RowFinder::Found> RowFinder::find(IndexKey key) const {
     return rows;
 }
 
-NullableDatum RowFinder::result_for(const Row &row, Returning returning) const {
+NullableDatum KeyedRows::result_for(const Row &row, Returning returning) const {
     if (returning == Returning::row)
         return {
             HeapTupleGetDatum(heap_form_tuple(description_, row.values.data(), row.nulls.data())),

@@ -1,26 +1,40 @@
-// What get-or-create knows about a table: the index that defines its keys, and its id.
+// A table as get-or-create sees it: how to compute a row's key, find the row and insert it.
 #pragma once
 
 #include "keyed_rows/index_choice.h"
-#include "keyed_rows/row_writer.h"
 #include "keys/key_reader.h"
 #include "probe/keyed_table.h"
+#include "server/insertion.h"
 
 namespace advisory_ingest::keyed_rows {
 
-class RowFinder {
+// A row of the table, with a value for each of its columns, dropped ones included.
+struct Row {
+    std::span<Datum> values;
+    std::span<bool> nulls;
+};
+
+// A row that a caller asks for. The columns that are not given take their defaults.
+struct WantedRow {
+    Row row;
+    Bitmapset *given = nullptr; // attribute numbers
+    IndexKey key = {};
+};
+
+enum class Returning { id, row };
+
+class KeyedRows {
 public:
     // With an invalid index, it takes the table's only guard or unique key.
-    static RowFinder &open(Oid table, Oid index);
-    RowFinder(Dependencies &dependencies, Oid table, Oid index);
+    static KeyedRows &open(Oid table, Oid index);
+    KeyedRows(Dependencies &dependencies, Oid table, Oid index);
 
     const KeyedTable &table() const { return *table_; }
     const RowIdentity &identity() const { return identity_; }
-    RowWriter &writer() const { return *writer_; }
 
     // The key is a value for each column that the index's key is made from.
     WantedRow read_key(const Argument &key) const;
-    WantedRow read_object(JsonbValue &object, const Position &position) const;
+    WantedRow read_object(Jsonb *object, const Position &position) const;
 
     // Raises unless the caller may read the key, and the id or the whole row.
     void require_select(Returning returning) const;
@@ -35,17 +49,24 @@ public:
     Vector<Found> find(IndexKey key) const;
     NullableDatum result_for(const Row &row, Returning returning) const;
 
+    // With the caller's rights. It returns nothing for a row that a trigger drops, or whose key
+    // another writer has put in the unique index first.
+    InsertPlan insert_plan(const WantedRow &first, bool is_single, Returning returning) const;
+
     bool last_key_was_new = false;
 
 private:
     void read_index(Relation table, Relation index, bool nulls_distinct);
+    void plan_inserts(Relation table, Relation index);
     void compute_key(WantedRow &wanted, const Position &position) const;
     bool is_older(const Found &left, const Found &right) const;
 
     KeyedTable *table_;
     TupleDesc description_;
     RowIdentity identity_;
-    RowWriter *writer_;
+    InsertPlans *insert_plans_;
+    const char *return_row_;
+    const char *return_id_ = nullptr;
     Expression *object_to_row_;
     KeyMaker *keys_ = nullptr;
     KeyReader *key_reader_ = nullptr;
