@@ -1,11 +1,6 @@
 
 -- What the clean-up, promotion and the view guards read from the catalogs.
 
-CREATE FUNCTION advisory_ingest.oldest_first(target regclass) RETURNS text
-LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'advisory_ingest_oldest_first';
-COMMENT ON FUNCTION advisory_ingest.oldest_first IS
-    'internal: the ORDER BY list that puts first the row that get-or-create returns';
-
 CREATE FUNCTION advisory_ingest.may_commit() RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_may_commit';
 COMMENT ON FUNCTION advisory_ingest.may_commit IS

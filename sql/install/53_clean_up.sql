@@ -109,6 +109,7 @@ DECLARE
     target regclass := advisory_ingest.indexed_table(index);
     listed text := format('(SELECT * FROM pg_temp.advisory_ingest_keys'
                           ' WHERE "key number" BETWEEN %s AND %s) AS "listed keys"', first_key, last_key);
+    oldest_first text := nullif(min(k.oldest_first), '') FROM advisory_ingest.key_columns(index) k;
     form text;
     conditions text[];
     surplus bigint;
@@ -136,7 +137,7 @@ BEGIN
             ' WHERE place > 1',
             relname, advisory_ingest.table_source(target), listed, has_key,
             CASE WHEN locking THEN format('FOR UPDATE OF %I', relname) END,
-            concat_ws(E'\n, ', keep, advisory_ingest.oldest_first(target))), ' UNION ALL'), path)
+            concat_ws(E'\n, ', keep, oldest_first, 'tableoid, ctid')), ' UNION ALL'), path)
         INTO surplus FROM unnest(coalesce(conditions, '{false}')) AS has_key, pg_class WHERE oid = target;
         EXIT WHEN surplus >= (SELECT sum("key copies" - 1) FROM pg_temp.advisory_ingest_keys
                               WHERE "key number" BETWEEN first_key AND last_key);

@@ -2,6 +2,7 @@
 DROP FUNCTION advisory_ingest.guard_drops(),
     advisory_ingest.key_sql(regclass),
     advisory_ingest.operator_sql(oid),
+    advisory_ingest.oldest_first(regclass),
     advisory_ingest.note_clean_up(regclass, bigint),
     advisory_ingest.end_clean_up(),
     advisory_ingest.batch_sql(regclass, text, boolean, bigint, bigint),

@@ -127,8 +127,10 @@ std::optional<GuardDefinition> guard_on(Oid table, const char *index) {
 Vector<Oid> table_and_ancestors(Oid table) {
     Vector<Oid> tables;
     tables.push_back(table);
-    while (get_rel_relispartition(tables.back()))
-        tables.push_back(get_partition_parent(tables.back(), true));
+    // The last may be detached meanwhile, since nothing is locked.
+    for (size_t i = 0; i < tables.size() && get_rel_relispartition(tables[i]); i++)
+        for (const auto &link : parents_of(tables[i]).all<FormData_pg_inherits>())
+            tables.push_back(link.inhparent);
     return tables;
 }
 

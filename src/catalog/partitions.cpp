@@ -75,8 +75,7 @@ struct Reader {
     Oid index_under(Oid parent_index, Oid table) const {
         Oid found = InvalidOid;
         indexes_of(table, snapshot).for_each_as<FormData_pg_index>([&](auto &index, HeapTuple) {
-            CatalogRows{InheritsRelationId, InheritsRelidSeqnoIndexId, Anum_pg_inherits_inhrelid,
-                        index.indexrelid, snapshot}
+            parents_of(Oid{index.indexrelid}, snapshot)
                 .for_each_as<FormData_pg_inherits>([&](auto &link, HeapTuple) {
                     if (link.inhparent == parent_index)
                         found = link.inhrelid;

@@ -2,6 +2,7 @@
 #include "catalog/guard_definition.h"
 #include "catalog/indexes.h"
 #include "duplicates/duplicates.h"
+#include "keyed_rows/index_choice.h"
 #include "keys/arguments.h"
 #include "server/result.h"
 #include "server/statement.h"
@@ -30,8 +31,14 @@ SQL_FUNCTION(advisory_ingest_duplicated_keys) {
 SQL_FUNCTION(advisory_ingest_key_columns) {
     const ResultRows rows(fcinfo);
     const KeySql key(DatumGetObjectId(required_argument(fcinfo, 0, "index")));
+    Relation table = table_open(key.table, NoLock);
+    const char *oldest_first =
+        comma_list(keyed_rows::RowIdentity::of(table).columns, [&](AttrNumber number) {
+            return quote_identifier(get_attname(key.table, number, false));
+        });
+    table_close(table, NoLock);
     for (const KeySql::Column &column : key.columns)
-        rows.add({ObjectIdGetDatum(key.table), text_field(key.predicate),
+        rows.add({ObjectIdGetDatum(key.table), text_field(key.predicate), text_field(oldest_first),
                   ObjectIdGetDatum(column.type), text_field(column.value),
                   text_field(column.equal)});
     return 0;

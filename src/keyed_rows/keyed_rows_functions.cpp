@@ -1,6 +1,5 @@
 // The SQL-callable functions of get-or-create.
 #include "keyed_rows/get_or_create.h"
-#include "keyed_rows/index_choice.h"
 
 using namespace advisory_ingest;
 using namespace advisory_ingest::keyed_rows;
@@ -23,17 +22,4 @@ SQL_FUNCTION(advisory_ingest_get_or_create) {
     get_or_create(table, PG_ARGISNULL(2) ? InvalidOid : PG_GETARG_OID(2),
                   Argument::single(fcinfo, 1, "rows"), ResultRows(fcinfo));
     return 0;
-}
-
-SQL_FUNCTION(advisory_ingest_oldest_first) {
-    Relation table = try_table_open(PG_GETARG_OID(0), AccessShareLock);
-    if (table == nullptr)
-        PG_RETURN_NULL();
-    StringInfoData names;
-    initStringInfo(&names);
-    for (const AttrNumber number : RowIdentity::of(table).columns)
-        appendStringInfo(&names, "%s, ",
-                         quote_identifier(get_attname(RelationGetRelid(table), number, false)));
-    table_close(table, AccessShareLock);
-    return CStringGetTextDatum(psprintf("%stableoid, ctid", names.data));
 }

@@ -86,6 +86,11 @@ inline CatalogRows index_row(Oid index, Snapshot snapshot) {
     return {IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, index, snapshot};
 }
 
+inline CatalogRows parents_of(Oid relation, Snapshot snapshot = nullptr) {
+    return {InheritsRelationId, InheritsRelidSeqnoIndexId, Anum_pg_inherits_inhrelid, relation,
+            snapshot};
+}
+
 inline CatalogRows triggers_of(Oid table, Snapshot snapshot = nullptr) {
     return {TriggerRelationId, TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table, snapshot};
 }

@@ -34,6 +34,7 @@ void require_updated_extension() {
     }
 
 RETIRED_FUNCTION(advisory_ingest_guard_ddl)
+RETIRED_FUNCTION(advisory_ingest_oldest_first)
 RETIRED_FUNCTION(ledger_check_key_type)
 RETIRED_FUNCTION(ledger_prune_one)
 RETIRED_FUNCTION(ledger_registry_changed)

@@ -53,12 +53,13 @@ def test_an_old_connection_skips_no_row_for_the_key_of_an_old_function(db, conn)
     assert conn.execute("INSERT INTO t VALUES (1, 'Ann')").rowcount == 1
 
 
-def test_old_twins_with_a_generated_key_can_be_updated_and_moved(conn):
+def test_old_duplicates_with_a_generated_key_can_be_updated_but_not_moved(conn):
     create_with_generated_key(conn)
     conn.execute("SELECT advisory_ingest.drop_guard('t_k')")
     conn.execute(f"INSERT INTO t VALUES (1, 'ann'), (1, 'ann'); {GUARD}")
     assert conn.execute("UPDATE t SET raw = raw").rowcount == 2
-    assert conn.execute("UPDATE t SET part = 2").rowcount == 2
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute("UPDATE t SET part = 2")
 
 
 def test_a_function_is_replaced_while_a_statement_generates_keys_with_it(db, conn):
