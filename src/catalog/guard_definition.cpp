@@ -27,16 +27,6 @@ uint64 on_clean_ups(const GuardDefinition &guard, const char *sql, int64 second 
 
 } // namespace
 
-OnDuplicate parse_on_duplicate(const char *word) {
-    if (strcmp(word, "skip") == 0)
-        return OnDuplicate::skip;
-    if (strcmp(word, "error") != 0)
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                errmsg("invalid value for on_duplicate: \"%s\"", word),
-                errhint("Valid values are \"error\" and \"skip\"."));
-    return OnDuplicate::error;
-}
-
 void GuardDefinition::begin_clean_up() const {
     forget_clean_up();
     on_clean_ups(*this,
@@ -111,7 +101,7 @@ Vector<GuardDefinition> guards_of(Oid table) {
             return;
         const Vector<const char *> arguments = trigger_arguments(row, catalog);
         guards.push_back({table, pstrdup(NameStr(found.tgname)), arguments[0],
-                          parse_on_duplicate(arguments[1]),
+                          strcmp(arguments[1], "skip") == 0,
                           strcmp(arguments[2], "nulls distinct") == 0});
     });
     return guards;

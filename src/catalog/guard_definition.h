@@ -10,20 +10,14 @@
 
 namespace advisory_ingest {
 
-enum class OnDuplicate { error, skip };
-
-OnDuplicate parse_on_duplicate(const char *word);
-inline const char *spelling_of(OnDuplicate choice) {
-    return choice == OnDuplicate::skip ? "skip" : "error";
-}
-
 struct GuardDefinition {
     Oid table;
     const char *trigger; // the name of the first trigger
     const char *index;
-    OnDuplicate on_duplicate;
+    bool skips;
     bool nulls_distinct;
 
+    const char *on_duplicate() const { return skips ? "skip" : "error"; }
     std::array<const char *, 2> trigger_names() const {
         return {trigger, psprintf("%s_verdict", trigger)};
     }

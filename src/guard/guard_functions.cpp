@@ -47,8 +47,12 @@ SQL_FUNCTION(advisory_ingest_guard_verdict) {
 
 SQL_FUNCTION(advisory_ingest_guard_unique) {
     const Oid index = relation_argument(fcinfo, 0, "index");
-    const OnDuplicate on_duplicate = parse_on_duplicate(required_string(fcinfo, 1, "on_duplicate"));
-    set_guard(index, on_duplicate, DatumGetBool(required_argument(fcinfo, 2, "nulls_distinct")));
+    const std::string_view word = required_string(fcinfo, 1, "on_duplicate");
+    if (word != "skip" && word != "error")
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("invalid value for on_duplicate: \"%s\"", word.data()),
+                errhint("Valid values are \"error\" and \"skip\"."));
+    set_guard(index, word == "skip", DatumGetBool(required_argument(fcinfo, 2, "nulls_distinct")));
     PG_RETURN_VOID();
 }
 
@@ -56,7 +60,7 @@ SQL_FUNCTION(advisory_ingest_guards_of) {
     const ResultRows rows(fcinfo);
     for (const GuardDefinition &guard : guards_of(relation_argument(fcinfo, 0, "target")))
         rows.add({text_field(guard.trigger), text_field(guard.index),
-                  text_field(spelling_of(guard.on_duplicate)), BoolGetDatum(guard.nulls_distinct)});
+                  text_field(guard.on_duplicate()), BoolGetDatum(guard.nulls_distinct)});
     return 0;
 }
 

@@ -19,7 +19,7 @@ void write_triggers(const GuardDefinition &guard) {
 
     execute("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW"
             " EXECUTE FUNCTION advisory_ingest.guard_claim(%s, '%s', '%s')",
-            first, table, name, spelling_of(guard.on_duplicate),
+            first, table, name, guard.on_duplicate(),
             guard.nulls_distinct ? "nulls distinct" : "nulls not distinct");
     execute(
         "CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
@@ -87,13 +87,13 @@ void raise_inheritance(const char *guard) {
     pg_unreachable();
 }
 
-void set_guard(Oid index, OnDuplicate on_duplicate, bool nulls_distinct) {
+void set_guard(Oid index, bool skips, bool nulls_distinct) {
     const Oid table = lock_own_table(index, ShareRowExclusiveLock);
     const char *name = get_rel_name(index);
     const std::optional<GuardDefinition> existing = guard_on(table, name);
     const GuardDefinition guard{table,
                                 existing ? existing->trigger : unused_trigger_name(table, name),
-                                name, on_duplicate, nulls_distinct};
+                                name, skips, nulls_distinct};
     check_guardable(guard, index);
     write_triggers(guard);
     // More rows may now count as equal, or the triggers may have been off.

@@ -5,7 +5,7 @@
 
 namespace advisory_ingest::guard {
 
-void set_guard(Oid index, OnDuplicate on_duplicate, bool nulls_distinct);
+void set_guard(Oid index, bool skips, bool nulls_distinct);
 void drop_guard(Oid index, bool if_exists);
 // Fills the partition map for a guard, and returns how many partitions cannot be mapped.
 size_t map_guard(Oid index);

@@ -85,7 +85,6 @@ struct TriggerState {
     // The key that the trigger sees is the key that is stored.
     bool insert_is_final = false;
     bool update_is_final = false;
-    bool may_skip = false;
     const char *obstacle = nullptr; // that keeps a 'skip' guard from skipping
     Skipper *skipper = nullptr;
     bool last_key_was_taken = false;
@@ -111,11 +110,9 @@ void TriggerState::read_index(const TriggerData &event, Oid partitions_index) {
     insert_is_final = no_trigger_follows && !foreseen.may_differ_from_stored;
     update_is_final =
         !is_followed_by_others(event, TRIGGER_TYPE_UPDATE) && !foreseen.may_differ_from_stored;
-    if (definition.on_duplicate == OnDuplicate::skip) {
+    if (definition.skips)
         obstacle = no_trigger_follows ? obstacle_to_skipping(definition, event.tg_relation)
                                       : "a later trigger could change the key";
-        may_skip = obstacle == nullptr;
-    }
     index = partitions_index;
 }
 
@@ -214,8 +211,8 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
         if (previous)
             previous->unlock();
     } else {
-        const bool may_skip =
-            state->may_skip && !is_update && !(previous && ItemPointerIsValid(&previous->replaces));
+        const bool may_skip = state->guard->definition.skips && state->obstacle == nullptr &&
+                              !is_update && !(previous && ItemPointerIsValid(&previous->replaces));
         const LockId lock = table.lock_for(*row.new_key);
         const Holders holders = claim(row, previous,
                                       {.key = key,

@@ -1,6 +1,6 @@
 // Filling the partition map from the partitions' B-trees.
+#include "btree/leaves.h"
 #include "locking/locks.h"
-#include "partition_map/btree_walk.h"
 #include "partition_map/partition_map.h"
 #include "server/catalog.h"
 

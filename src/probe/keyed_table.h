@@ -5,9 +5,9 @@
 // holds an index's lock while it waits for the table's.
 #pragma once
 
+#include "btree/leaves.h"
 #include "locking/claim.h"
 #include "partition_map/partition_map.h"
-#include "probe/btree_peek.h"
 #include "server/cache.h"
 #include "server/function_ref.h"
 

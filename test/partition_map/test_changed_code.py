@@ -1,5 +1,8 @@
 """Changes to code and catalogs that could leave a key out of the partition map."""
 
+import pytest
+from psycopg import errors
+
 from pgcluster import in_thread, wait_until_blocked
 from mapped_tables import FILL, GUARD, create, insert, probes_for
 

@@ -184,19 +184,22 @@ def test_random_writes_and_ddl_end_as_a_set_does(db, conn):
     ]
     for _ in range(120):
         writer, keys = rng.choice(connections), set(model)
-        undone = rng.random() < 0.25
+        undone, has_truncated = rng.random() < 0.25, False
         with writer.transaction(force_rollback=undone):
             for _ in range(3):
                 first, part = rng.randrange(20_000), rng.randrange(4)
                 wanted = set(range(first, first + 300))
                 choice = rng.random()
                 if choice < 0.6:
+                    if has_truncated:
+                        writer.execute("CALL advisory_ingest.remove_duplicates('t_k')")
                     assert insert(writer, first, first + 299, part=part) == len(wanted - keys)
                     keys |= wanted
                 elif choice < 0.8:
                     writer.execute(f"DELETE FROM t WHERE k BETWEEN {first} AND {first + 299}")
                     keys -= wanted
                 elif choice < 0.83:
+                    has_truncated = True
                     keys -= set(writer.column(f"SELECT k FROM t{part}"))
                     writer.execute(f"TRUNCATE t{part}")
                 else:
