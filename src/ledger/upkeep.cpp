@@ -37,12 +37,13 @@ void begin_seal(LedgerIndex &index) {
 void survey_for_seal(LedgerIndex &index) {
     const BlockSet &blocks = index.directory().sealing_blocks;
     RowBounds bounds;
+    MemoryContext scratch = create_scratch_context();
     LogReader reader(index.log(), index.shape());
     BlockNumber block = blocks.next(index.directory().seal_cursor);
     for (uint32 done = 0; block != InvalidBlockNumber && done < 2 * pages_per_step(); done++) {
         CHECK_FOR_INTERRUPTS();
         reader.visit_block(block, [&](ItemPointerData, LogReader::State) {
-            bounds.add(bounds_of_row(reader, index.shape()));
+            in_scratch(scratch, [&] { bounds.add(bounds_of_row(reader, index.shape())); });
         });
         block = blocks.next(block + 1);
     }

@@ -52,8 +52,9 @@ struct RunFilter::FilterPage {
 };
 
 uint32 RunFilter::pages_for(uint64 entries, uint32 present) {
+    static_assert(Directory::max_filter_pages <= BlockList::capacity * BlockList::capacity);
     const uint64 wanted =
-        std::min<uint64>(entries / entries_per_page + 1, BlockList::capacity * BlockList::capacity);
+        std::min<uint64>(entries / entries_per_page + 1, Directory::max_filter_pages);
     const bool will_do = present >= wanted - wanted / 8 && present <= wanted + wanted / 2;
     return will_do ? present : wanted;
 }

@@ -99,6 +99,7 @@ struct Directory {
     static constexpr PageKind expected_kind = PageKind::directory;
     static constexpr size_t max_runs = 40;
     static constexpr size_t runs_per_merge = 4;
+    static constexpr uint32 max_filter_pages = 1 << 21;
 
     PageKind kind;
     IndexState state;
@@ -131,8 +132,9 @@ struct Directory {
         return state != IndexState::empty && source == wanted;
     }
     bool is_plausible() const {
-        return run_count <= max_runs && seal_phase <= SealPhase::purge &&
-               open_blocks.is_plausible() && sealing_blocks.is_plausible() &&
+        return run_count <= max_runs && filter_pages <= max_filter_pages &&
+               seal_phase <= SealPhase::purge && open_blocks.is_plausible() &&
+               sealing_blocks.is_plausible() &&
                (!merge.exists() || uint64{first_merged} + runs_per_merge <= run_count);
     }
 

@@ -29,6 +29,16 @@ def claim(conn, *keys):
     return conn.value("SELECT claim_batch(%s::text[], 's')", [list(map(str, keys))])
 
 
+def is_new(conn, key):
+    return conn.value("SELECT claim_once(%s::text, 's')", [key])
+
+
+def log_key(conn, key, age):
+    conn.execute(
+        f"INSERT INTO {LOG} VALUES (now() - %s::interval, false, NULL, ARRAY[%s])", [age, key]
+    )
+
+
 def state(conn):
     return conn.value("SELECT state FROM advisory_ingest.streams WHERE name = 's'")
 

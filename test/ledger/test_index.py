@@ -8,7 +8,7 @@ import pytest
 from psycopg import errors
 
 from ledgers import INDEX, LOG, PAGES, claim, claim_range, create, create_number_type
-from ledgers import problems, repeating, seal_often, state
+from ledgers import is_new, problems, repeating, seal_often, state
 from pgcluster import in_thread
 
 # Enough for the first group to split several times.
@@ -246,3 +246,16 @@ def test_a_foreign_index_of_our_access_methods(db, conn):
     other.execute(f"CREATE INDEX ON {LOG} USING advisory_ingest_log (claimed_at)")
     assert state(conn) == "ready"
     assert claim(conn, 1, 2) == [False, True]
+
+
+@pytest.mark.parametrize("change", ["DROP TYPE color CASCADE", f"ALTER TABLE {LOG} ADD more json[]"])
+def test_a_log_in_disorder_stops_neither_vacuum_nor_the_view(conn, change):
+    conn.execute("CREATE TYPE color AS ENUM ('red')")
+    create(conn, "key_type => 'color'")
+    with conn.transaction(force_rollback=True):
+        is_new(conn, "red")
+    conn.execute(change)
+    conn.execute(f"VACUUM (INDEX_CLEANUP ON) {LOG}")
+    assert conn.value("SELECT state FROM advisory_ingest.streams WHERE name = 's'") == "unusable"
+    with pytest.raises(errors.ObjectNotInPrerequisiteState):
+        is_new(conn, "red")

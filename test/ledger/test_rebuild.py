@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from ledgers import INDEX, LOG, PAGES, claim, claim_range, create, create_number_type
-from ledgers import QUICK_RECOVERY, RUNS, problems, seal_often, state
+from ledgers import QUICK_RECOVERY, RUNS, is_new, log_key, problems, seal_often, state
 from pgcluster import in_thread, wait_until_blocked
 
 NEEDS_REBUILD = "rebuilds on first use"
@@ -189,3 +189,33 @@ def test_resetting_the_statistics_leaves_the_index_ready(conn):
     claim_range(conn, 1, 10)
     conn.execute("SELECT pg_stat_reset_shared('archiver')")
     assert state(conn) == "ready"
+
+
+def test_a_removal_that_is_undone_keeps_its_keys_through_a_rebuild(conn):
+    create(conn, "NULL")
+    is_new(conn, "k")
+    conn.execute("REINDEX INDEX advisory_ingest.stream_s_pages_idx")
+    with conn.transaction(force_rollback=True):
+        conn.execute(f"DELETE FROM {LOG}")
+        assert is_new(conn, "k")
+    assert not is_new(conn, "k")
+
+
+def test_keys_that_are_loaded_while_the_hashing_differs_are_known_afterwards(conn):
+    create(conn, "NULL")
+    is_new(conn, "first")
+    conn.execute(f'ALTER TABLE {LOG} ALTER key_1 TYPE text[] COLLATE "C"')
+    log_key(conn, "loaded", "0")
+    conn.execute(f'ALTER TABLE {LOG} ALTER key_1 TYPE text[] COLLATE "default"')
+    assert not is_new(conn, "loaded")
+
+
+def test_an_update_of_an_extension_leaves_the_keys_known(db, conn):
+    """citext 1.6 brings a hash function that takes a seed."""
+    conn.execute("CREATE EXTENSION citext VERSION '1.5'; CREATE TABLE events (k citext)")
+    conn.execute("SELECT advisory_ingest.create_stream('s', 'events', '{k}')")
+    send = """SELECT ingest_rows('[{"k": "a"}]', 's')"""
+    conn.execute(send)
+    conn.execute("ALTER EXTENSION citext UPDATE")
+    db.execute(send)
+    assert conn.value("SELECT count(*) FROM events") == 1

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from ledgers import LOG, claim, claim_range, create, problems
+from ledgers import LOG, claim, claim_range, create, is_new, problems
 from pgcluster import in_thread, wait_until_blocked
 
 REFUSED = psycopg.errors.FeatureNotSupported
@@ -173,3 +173,39 @@ def test_a_trigger_on_the_log_is_refused_and_not_passed_over(conn):
     )
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="no trigger"):
         claim(conn, 1)
+
+
+def test_a_conflict_under_another_collation_is_an_error_and_uses_up_no_key(conn, icu):
+    conn.execute(
+        "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+        "CREATE TABLE t (k text PRIMARY KEY);"
+        "CREATE UNIQUE INDEX ON t (k COLLATE blind)"
+    )
+    create(conn, "'t', '{k}'")
+    assert conn.value("SELECT ingest_once('bob', NULL, 's')")
+    with pytest.raises(psycopg.errors.UniqueViolation):
+        conn.execute("SELECT ingest_once('Bob', NULL, 's')")
+    assert is_new(conn, "Bob")
+
+
+@pytest.mark.parametrize(
+    ("index", "answer"),
+    [
+        ("ALTER TABLE t ADD UNIQUE (k), ADD UNIQUE (k) DEFERRABLE", True),
+        ("""CREATE UNIQUE INDEX ON t (k COLLATE "C"); INSERT INTO t VALUES ('k')""", False),
+    ],
+)
+def test_unusual_unique_indexes_on_the_key_block_no_event(conn, index, answer):
+    conn.execute("CREATE TABLE t (k text)")
+    create(conn, "'t', '{k}'")
+    conn.execute(index)
+    assert conn.value("SELECT ingest_once('k', NULL, 's')") == answer
+
+
+def test_a_target_that_was_made_unlogged_is_refused(conn):
+    conn.execute("CREATE TABLE t (k int); SELECT advisory_ingest.create_stream('s', 't', '{k}')")
+    conn.execute("ALTER TABLE t SET UNLOGGED")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="is unlogged"):
+        conn.execute("SELECT ingest_once(1, NULL, 's')")
+    conn.execute("ALTER TABLE t SET LOGGED")
+    assert conn.value("SELECT ingest_once(1, NULL, 's')")
