@@ -4,13 +4,13 @@ CREATE FUNCTION advisory_ingest.ledger_log_handler(internal) RETURNS index_am_ha
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION advisory_ingest.ledger_log_handler IS 'Internal: an access method''s handler.';
 CREATE ACCESS METHOD advisory_ingest_log TYPE INDEX HANDLER advisory_ingest.ledger_log_handler;
-COMMENT ON ACCESS METHOD advisory_ingest_log IS 'passes a key log''s changes on to its hash index';
+COMMENT ON ACCESS METHOD advisory_ingest_log IS 'holds the logged part of a key log''s index';
 
 CREATE FUNCTION advisory_ingest.ledger_pages_handler(internal) RETURNS index_am_handler
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION advisory_ingest.ledger_pages_handler IS 'Internal: an access method''s handler.';
 CREATE ACCESS METHOD advisory_ingest_pages TYPE INDEX HANDLER advisory_ingest.ledger_pages_handler;
-COMMENT ON ACCESS METHOD advisory_ingest_pages IS 'holds the hash index of a key log';
+COMMENT ON ACCESS METHOD advisory_ingest_pages IS 'holds the unlogged part of a key log''s index';
 
 CREATE FUNCTION advisory_ingest.never(timestamptz, timestamptz) RETURNS boolean
     LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN false;

@@ -65,7 +65,7 @@ SELECT r.waiter,
        CASE WHEN r.kind IN ('waiting', 'guard_key', 'user_key') THEN 'a key in '
             WHEN r.kind = 'user_namespace' THEN 'the whole of '
             WHEN r.kind = 'ledger_bucket' THEN 'a turn to write to '
-            WHEN r.kind = 'ledger_rebuild' THEN 'the rebuild of '
+            WHEN r.kind = 'ledger_rebuild' THEN 'the rebuild or upkeep of '
             WHEN r.kind = 'counter_shard' THEN 'a shard of '
             WHEN r.locktype IN ('transactionid', 'spectoken', 'tuple') AND n.words IS NOT NULL
                 THEN 'a row in '

@@ -10,27 +10,24 @@ std::span<const Run> inputs_at(const Directory &directory, size_t place) {
     return directory.runs().subspan(place, Directory::runs_per_merge);
 }
 
-// The place of the cheapest neighbours that are worth merging. Only neighbours are merged, and into
+// The place of the oldest runs that are worth merging. Only neighbours are merged, and into
 // no more than a third of all entries. A run then spans a fraction of "remember" and soon expires
 // as a whole, and the file needs little room for a merge's output beside its inputs.
 std::optional<size_t> choose_inputs(const Directory &directory) {
     constexpr size_t tolerated_runs = 24;
     constexpr uint64 max_size_ratio = 3;
-    std::optional<size_t> best;
-    uint64 best_size = PG_UINT64_MAX;
+    const uint64 max_size = entries_of(directory.runs()) / 3;
+    size_t cheapest = 0;
     for (size_t place = 0; place + Directory::runs_per_merge <= directory.run_count; place++) {
         const std::span<const Run> inputs = inputs_at(directory, place);
-        const uint64 size = entries_of(inputs);
         const auto [smallest, largest] = std::ranges::minmax_element(inputs, {}, &Run::entries);
-        const bool is_worthwhile = directory.run_count > tolerated_runs ||
-                                   (largest->entries <= max_size_ratio * smallest->entries &&
-                                    size <= entries_of(directory.runs()) / 3);
-        if (is_worthwhile && size < best_size) {
-            best = place;
-            best_size = size;
-        }
+        if (largest->entries <= max_size_ratio * smallest->entries &&
+            entries_of(inputs) <= max_size)
+            return place;
+        if (entries_of(inputs) < entries_of(inputs_at(directory, cheapest)))
+            cheapest = place;
     }
-    return best;
+    return directory.run_count > tolerated_runs ? std::optional(cheapest) : std::nullopt;
 }
 
 void start_merge(RunStore &store, size_t place) {

@@ -188,7 +188,7 @@ CLAIM_PLACE = "SELECT claim_once('(1,1)', 'places')"
         (
             "REINDEX TABLE advisory_ingest.stream_places_log",
             CLAIM_PLACE,
-            'the rebuild of stream "places"',
+            'the rebuild or upkeep of stream "places"',
         ),
         ("", "INSERT INTO users (nick) VALUES ('al')", 'a key in guard "users_nick"'),
     ],
