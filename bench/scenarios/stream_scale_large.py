@@ -84,10 +84,12 @@ def on_top(count: int, work: Work, rounds: int, old: bool = False, **fields: Any
     ours_size = f"SELECT {index_size()}::float / sum(cardinality(key_1)) FROM {LOG}"
     peer_size = "SELECT pg_relation_size('keyed_events_pkey')::float / count(*) FROM keyed_events"
 
-    def in_place(side: Side, table: str, size: str) -> Side:
+    def in_place(side: Side, table: str, size: str, *indexes: str) -> Side:
         wants_size = any(target.figure == INDEX_BYTES for target in load.targets)
         figures = {INDEX_BYTES: size} if wants_size else {}
-        return Side(side.label, side.work, check=added_rows(table, expected), figures=figures)
+        # Into the kernel's cache, which the other side's round may have emptied.
+        setup = "".join(f"SELECT pg_prewarm('{index}', 'read');" for index in indexes)
+        return Side(side.label, side.work, setup, added_rows(table, expected), figures)
 
     first = f"{count // 2}::bigint" if old else "nextval('unused')"
     return replace(
@@ -95,9 +97,10 @@ def on_top(count: int, work: Work, rounds: int, old: bool = False, **fields: Any
         inputs=grown_with_peer(count, work.keys),
         keep=True,
         in_place=True,
-        prepare=f"{load.prepare};\n{new_batches(work, rounds, first)}",
-        ours=in_place(load.ours, "events", ours_size),
-        peer=in_place(load.peer, "keyed_events", peer_size),
+        prepare=f"""CREATE EXTENSION IF NOT EXISTS pg_prewarm; {load.prepare};
+            {new_batches(work, rounds, first)}""",
+        ours=in_place(load.ours, "events", ours_size, f"{LOG}_idx", f"{PAGES}_idx"),
+        peer=in_place(load.peer, "keyed_events", peer_size, "keyed_events_pkey"),
     )
 
 

@@ -17,17 +17,24 @@ std::optional<size_t> choose_inputs(const Directory &directory) {
     constexpr size_t tolerated_runs = 24;
     constexpr uint64 max_size_ratio = 3;
     const uint64 max_size = entries_of(directory.runs()) / 3;
-    size_t cheapest = 0;
+    const auto size_at = [&](size_t place) { return entries_of(inputs_at(directory, place)); };
     for (size_t place = 0; place + Directory::runs_per_merge <= directory.run_count; place++) {
-        const std::span<const Run> inputs = inputs_at(directory, place);
-        const auto [smallest, largest] = std::ranges::minmax_element(inputs, {}, &Run::entries);
-        if (largest->entries <= max_size_ratio * smallest->entries &&
-            entries_of(inputs) <= max_size)
+        const auto [smallest, largest] =
+            std::ranges::minmax_element(inputs_at(directory, place), {}, &Run::entries);
+        if (largest->entries > max_size_ratio * smallest->entries)
+            continue;
+        if (size_at(place) <= max_size)
             return place;
-        if (entries_of(inputs) < entries_of(inputs_at(directory, cheapest)))
-            cheapest = place;
+        // These wait for one another, or the first would be left without neighbours of its size.
+        place += Directory::runs_per_merge - 1;
     }
-    return directory.run_count > tolerated_runs ? std::optional(cheapest) : std::nullopt;
+    if (directory.run_count <= tolerated_runs)
+        return std::nullopt;
+    size_t cheapest = 0;
+    for (size_t place = 1; place + Directory::runs_per_merge <= directory.run_count; place++)
+        if (size_at(place) < size_at(cheapest))
+            cheapest = place;
+    return cheapest;
 }
 
 void start_merge(RunStore &store, size_t place) {

@@ -5,21 +5,51 @@ namespace advisory_ingest {
 namespace {
 
 constexpr uint64 bits_per_entry = 10;
-constexpr int bits_set_per_entry = 5;
 
 using Line = std::array<uint64, 8>;
 constexpr size_t bits_per_line = sizeof(Line) * BITS_PER_BYTE;
 constexpr size_t lines_per_page = BLCKSZ / sizeof(Line) - 1;
 constexpr uint64 entries_per_page = lines_per_page * bits_per_line / bits_per_entry;
 
-// Calls visit(word, bit) for each bit that stands for the hash in that run.
-template <typename Visit>
-void for_each_bit(Hash hash, const Run &run, Visit visit) {
-    uint64 mixed = (hash + run.id * 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9;
-    mixed = (mixed ^ mixed >> 32) * 0x94D049BB133111EB;
-    for (int i = 0; i < bits_set_per_entry; i++, mixed <<= 9)
-        visit(mixed >> 61, mixed >> 55 & 63);
-}
+// The bits that stand for the hashes of one run.
+class RunBits {
+public:
+    RunBits() = default;
+    // A false hit costs a page whatever the run's size. So a small run sets more bits for each
+    // entry, which makes its false hits rare and fills the filter little.
+    RunBits(const Run &run, uint32 filter_pages) : salt_(run.id * 0x9E3779B97F4A7C15) {
+        const uint64 share = filter_pages * entries_per_page / std::max<uint64>(1, run.entries);
+        count_ = std::clamp(2 + static_cast<int>(std::bit_width(share)), 5, 10);
+    }
+
+    void set(Line &line, Hash hash) const {
+        uint64 state = first_state(hash);
+        for (int i = 0; i < count_; i++, state *= multiplier)
+            line[state >> 61] |= uint64{1} << (state >> 55 & 63);
+    }
+    // Several at a time, as a branch on each bit could not be predicted.
+    bool are_set(const Line &line, Hash hash) const {
+        uint64 state = first_state(hash);
+        const auto test = [&](int count) {
+            uint64 all = 1;
+            for (int i = 0; i < count; i++, state *= multiplier)
+                all &= line[state >> 61] >> (state >> 55 & 63);
+            return all != 0;
+        };
+        return test(5) && test(count_ - 5);
+    }
+
+private:
+    static constexpr uint64 multiplier = 0xD1342543DE82EF95;
+
+    uint64 first_state(Hash hash) const {
+        const uint64 mixed = (hash + salt_) * 0xBF58476D1CE4E5B9;
+        return (mixed ^ mixed >> 32) * multiplier;
+    }
+
+    uint64 salt_;
+    int count_;
+};
 
 size_t line_of(Hash hash, uint32 filter_pages) {
     return scale(hash * filter_pages % hash_end, lines_per_page);
@@ -109,11 +139,9 @@ bool RunFilter::update(IndexPage<FilterPage> page, uint32 number) const {
         found.clear();
         if (is_current && run.published > page->last_published)
             is_current = store_.read(run, from, to, found);
-        for (const Entry &entry : found) {
-            Line &line = page->lines[line_of(entry.hash(), directory.filter_pages)];
-            for_each_bit(entry.hash(), run,
-                         [&](size_t word, size_t bit) { line[word] |= uint64{1} << bit; });
-        }
+        const RunBits bits(run, directory.filter_pages);
+        for (const Entry &entry : found)
+            bits.set(page->lines[line_of(entry.hash(), directory.filter_pages)], entry.hash());
     }
     pfree(found.data());
     if (is_current) {
@@ -127,6 +155,9 @@ bool RunFilter::narrow(std::span<const Hash> hashes, std::span<RunSet> sets) con
     const Directory &directory = store_.directory();
     const auto number_of = [&](size_t i) { return scale(hashes[i], directory.filter_pages); };
     const auto root = pages_.pin<BlockList>(root_);
+    std::array<RunBits, Directory::max_runs> bits;
+    std::ranges::transform(directory.runs(), bits.begin(),
+                           [&](const Run &run) { return RunBits(run, directory.filter_pages); });
     IndexPage<BlockList> list;
     bool is_current = true;
 
@@ -151,13 +182,9 @@ bool RunFilter::narrow(std::span<const Hash> hashes, std::span<RunSet> sets) con
 
         for (; i < hashes.size() && number_of(i) == number; i++) {
             const Line &line = page->lines[line_of(hashes[i], directory.filter_pages)];
-            for (RunSet rest = sets[i]; rest != 0; rest &= rest - 1) {
-                const int place = std::countr_zero(rest);
-                uint64 all_set = 1;
-                for_each_bit(hashes[i], directory.run_slots[place],
-                             [&](size_t word, size_t bit) { all_set &= line[word] >> bit; });
-                sets[i] ^= (all_set ^ 1) << place;
-            }
+            for (RunSet rest = sets[i]; rest != 0; rest &= rest - 1)
+                if (const int place = std::countr_zero(rest); !bits[place].are_set(line, hashes[i]))
+                    sets[i] ^= RunSet{1} << place;
         }
         page.unlock_and_release();
     }

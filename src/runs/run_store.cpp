@@ -49,12 +49,22 @@ void RunStore::start_over(const IndexSource &source) {
     refresh();
 }
 
+// Runs that cannot all stay in shared buffers would only push the filter out.
+BufferAccessStrategy RunStore::strategy() const {
+    static BufferAccessStrategy ring = nullptr;
+    if (std::cmp_less(known_length_, NBuffers))
+        return nullptr;
+    if (ring == nullptr)
+        ring = in_context(TopMemoryContext, [] { return GetAccessStrategy(BAS_BULKREAD); });
+    return ring;
+}
+
 // The buffer is invalid if the page is no longer the run's.
 IndexPage<RunPage> RunStore::lock_page(const Run &run, uint32 number) const {
     const BlockNumber block = run.block_of(number);
     if (block == InvalidBlockNumber)
         pages_.raise_damaged(directory_block);
-    const IndexPage<RunPage> page{ReadBuffer(pages_.relation(), block)};
+    const IndexPage<RunPage> page{ReadBufferExtended(pages_.relation(), MAIN_FORKNUM, block, RBM_NORMAL, strategy())};
     page.lock(share);
     if (page->kind == RunPage::expected_kind && page->run == run.id &&
         page->count <= RunPage::capacity)

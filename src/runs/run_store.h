@@ -53,6 +53,7 @@ public:
 
 private:
     IndexPage<Directory> lock_directory(int mode) const;
+    BufferAccessStrategy strategy() const;
     IndexPage<RunPage> lock_page(const Run &run, uint32 number) const;
 
     template <typename T, typename Fill>
