@@ -41,13 +41,13 @@ def numbered(keys: Keys, first: str, count: int) -> str:
     return f"ARRAY(SELECT {keys.expression} FROM generate_series({first}, {first} + {count - 1}) i)"
 
 
-def grown_ledger(count: int, keys: Keys = UUID) -> str:
+def grown_ledger(count: int, keys: Keys = UUID, batch: int = 1000) -> str:
     """The sequence `unused` hands out ranges of key numbers that lie above all earlier ones."""
     return f"""{create_events("events", "key uuid")} {create_stream()}
         CREATE SEQUENCE unused START {count} INCREMENT 100000000;
-        DO $$ BEGIN FOR n IN 0 .. {count // 1000 - 1} LOOP
-            PERFORM claim_batch({numbered(keys, "n * 1000::bigint", 1000)}, 'bench');
-            IF n % 100 = 0 THEN COMMIT; END IF;
+        DO $$ BEGIN FOR n IN 0 .. {count // batch - 1} LOOP
+            PERFORM claim_batch({numbered(keys, f"n * {batch}::bigint", batch)}, 'bench');
+            IF n % {max(1, 100_000 // batch)} = 0 THEN COMMIT; END IF;
         END LOOP; END $$;
     """
 
@@ -263,4 +263,4 @@ def scenarios(size: Size) -> Iterator[Scenario]:
     yield from recoveries(grown_with_peer(count), "100M")
     yield rebuild(count)
     yield steady(size)
-    yield from recoveries(grown_ledger(5 * count), "500M")
+    yield from recoveries(grown_ledger(5 * count, batch=count // 100), "500M")
