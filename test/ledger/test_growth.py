@@ -85,16 +85,17 @@ def test_single_calls_after_a_vacuum_write_no_old_pages(conn):
     assert explained["Plan"]["WAL Bytes"] < 200 * 1000
 
 
-def test_vacuum_frees_a_full_disk(new_cluster):
+# The few keys are all on a head page, and the many are in runs too.
+@pytest.mark.parametrize("keys", [100, 20_000])
+def test_vacuum_frees_a_full_disk(new_cluster, keys):
     skip_unless(can_make_disks(), "user namespaces, for a file system to fill")
-    cluster = new_cluster({"autovacuum": "off", "advisory_ingest.seal_after": "512kB"}, start=False)
+    cluster = new_cluster({"autovacuum": "off", "advisory_ingest.seal_after": "64kB"}, start=False)
     with contextlib.closing(Disk(cluster)) as disk, contextlib.ExitStack() as stack:
         stack.callback(cluster.stop, "immediate")
         cluster.start()
         conn = cluster.create_database().connect()
         create(conn)
-        for first in range(0, 100_000, 100):
-            claim_range(conn, first, first + 99)
+        claim_range(conn, 1, keys)
         # The server's own maps of the table, which a vacuum could not create on a full disk.
         conn.execute(f"VACUUM {LOG}")
         conn.execute(f"DELETE FROM {LOG}")
@@ -103,4 +104,5 @@ def test_vacuum_frees_a_full_disk(new_cluster):
         conn.execute(f"VACUUM {LOG}")
         assert conn.value(f"SELECT pg_relation_size('{LOG}')") == 0
         assert layout(conn).runs == 0
+        disk.make_room()
         assert claim(conn, 1) == [True]
