@@ -36,7 +36,7 @@ enum class PageKind : uint32 {
 // What the entries were made from. They mean nothing under another source.
 struct IndexSource {
     uint64 hashing_version;
-    Oid log_file;
+    Oid file;
     uint32 format = page_format_version;
 
     bool operator==(const IndexSource &) const = default;

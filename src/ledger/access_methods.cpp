@@ -108,7 +108,8 @@ IndexBulkDeleteResult *vacuum_tail(IndexVacuumInfo *info, IndexBulkDeleteResult 
 
 IndexBulkDeleteResult *vacuum_runs(IndexVacuumInfo *info, IndexBulkDeleteResult *result) {
     if (!info->analyze_only)
-        vacuum_ledger(info->index, drop_dead_runs);
+        vacuum_ledger(info->index,
+                      [&](LedgerIndex &index) { drop_dead_runs(index, info->strategy); });
     return result;
 }
 

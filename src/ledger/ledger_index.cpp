@@ -27,15 +27,16 @@ LedgerIndex::LedgerIndex(Relation log, KeyShape shape, const IndexSource &source
                          Oid pages)
     : log_(log), shape_(shape), runs_(index_open(runs, NoLock)), tail_(index_open(pages, NoLock)),
       runs_source_{mix(source.hashing_version, {compat::file_number(this->pages().relation())}),
-                   source.log_file} {}
+                   source.file} {}
 
 void LedgerIndex::close() const {
     index_close(pages().relation(), NoLock);
     index_close(runs_.relation(), NoLock);
 }
 
+// A move to another tablespace can be rolled back after the tail was sealed into the new file.
 IndexSource LedgerIndex::tail_source() const {
-    return {directory().seed, runs_source_.log_file};
+    return {directory().seed, compat::file_number(runs_.relation())};
 }
 
 bool LedgerIndex::are_runs_started() const {

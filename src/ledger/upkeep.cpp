@@ -121,12 +121,13 @@ bool is_far_behind(const Directory &directory) {
 
 // Rows never move, so a run is of no more use once none of the blocks that it points to has a row
 // as old as its newest. That is read from the log, and does not depend on "remember" or the clock.
-bool has_live_rows(LedgerIndex &index, const Run &run) {
+bool has_live_rows(LedgerIndex &index, const Run &run, BufferAccessStrategy ring) {
     constexpr uint32 pages_per_slice = 16;
     const Hash slice = hash_end / (run.pages / pages_per_slice + 1) + 1;
     const BlockNumber blocks = RelationGetNumberOfBlocks(index.log());
     const std::span<bool> is_checked = allocate_zeroed<bool>(blocks);
     LogReader reader(index.log(), index.shape());
+    reader.use_ring(ring);
     Vector<Entry> entries;
     bool is_live = false;
     for (Hash from = 0; from < hash_end && !is_live; from += slice) {
@@ -190,11 +191,11 @@ void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
     }
 }
 
-void drop_dead_runs(LedgerIndex &index) {
+void drop_dead_runs(LedgerIndex &index, BufferAccessStrategy ring) {
     MemoryContext scratch = create_scratch_context();
     for (const Run &run : copy_of(index.directory().runs()))
         in_scratch(scratch, [&] {
-            if (!has_live_rows(index, run))
+            if (!has_live_rows(index, run, ring))
                 drop_run(index, run.id);
         });
     MemoryContextDelete(scratch);

@@ -28,7 +28,7 @@ inline size_t divide_at_random(size_t amount, size_t unit) {
 void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes);
 
 // Drops the runs whose rows are all gone. For vacuum; it needs no new page.
-void drop_dead_runs(LedgerIndex &index);
+void drop_dead_runs(LedgerIndex &index, BufferAccessStrategy ring);
 
 // Of the reader's current row.
 RowBounds bounds_of_row(LogReader &row, KeyShape shape);

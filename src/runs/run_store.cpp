@@ -64,7 +64,8 @@ IndexPage<RunPage> RunStore::lock_page(const Run &run, uint32 number) const {
     const BlockNumber block = run.block_of(number);
     if (block == InvalidBlockNumber)
         pages_.raise_damaged(directory_block);
-    const IndexPage<RunPage> page{ReadBufferExtended(pages_.relation(), MAIN_FORKNUM, block, RBM_NORMAL, strategy())};
+    const IndexPage<RunPage> page{
+        ReadBufferExtended(pages_.relation(), MAIN_FORKNUM, block, RBM_NORMAL, strategy())};
     page.lock(share);
     if (page->kind == RunPage::expected_kind && page->run == run.id &&
         page->count <= RunPage::capacity)

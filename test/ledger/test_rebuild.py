@@ -219,3 +219,16 @@ def test_an_update_of_an_extension_leaves_the_keys_known(db, conn):
     conn.execute("ALTER EXTENSION citext UPDATE")
     db.execute(send)
     assert conn.value("SELECT count(*) FROM events") == 1
+
+
+def test_a_move_of_the_runs_that_is_rolled_back_loses_nothing(new_cluster):
+    """The keys of the tail are sealed into the file that the rollback removes."""
+    conn = new_cluster({"allow_in_place_tablespaces": "on"}).create_database().connect()
+    conn.execute("CREATE TABLESPACE elsewhere LOCATION ''")
+    create(conn)
+    claim_range(conn, 1, 1000)
+    with conn.transaction(force_rollback=True):
+        conn.execute(f"ALTER INDEX {RUNS} SET TABLESPACE elsewhere")
+        seal_often(conn)
+        claim_range(conn, 1001, 5000)
+    assert claim_range(conn, 1, 1001) == 1
