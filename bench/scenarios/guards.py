@@ -13,7 +13,7 @@ GUARD = "CREATE INDEX t_key ON t (key); SELECT advisory_ingest.guard_unique('t_k
 # Like the peer's key table, the map has the old keys before the clock starts.
 MAP = "SELECT advisory_ingest.map_guard('t_key');"
 UNIQUE_INDEX = "CREATE UNIQUE INDEX t_key ON t (key);"
-NO_TWINS = "SELECT count(*) = count(DISTINCT key) FROM t"
+NO_DUPLICATES = "SELECT count(*) = count(DISTINCT key) FROM t"
 
 GROUP_BY = "SELECT key, count(*) FROM t GROUP BY key HAVING count(*) > 1"
 # With the memory that maintenance_work_mem gives to find_duplicates.
@@ -82,7 +82,7 @@ def id_calls(name: str, size: Size, calls: int, transactions: int, possible: int
         else f"(SELECT {key} AS key FROM CAST(:n AS bigint) i) k"
     )
     check = f"""
-        SELECT ({NO_TWINS}) AND NOT EXISTS (
+        SELECT ({NO_DUPLICATES}) AND NOT EXISTS (
             SELECT FROM generate_series(0::bigint, :rows - 1) i
             WHERE NOT EXISTS (SELECT FROM t WHERE key = {key}))"""
     return Load(
@@ -142,8 +142,8 @@ def single_inserts(size: Size, partitions: int) -> Load:
         title=f"one row a transaction, {partitions} partitions",
         inputs=events(UUID, partitions, size(200_000), 1),
         transactions=whole_rounds(size(20_000), 4),
-        ours=Side("guard", work, guard() + MAP, NO_TWINS),
-        peer=Side(BY_HAND, work, KEY_TABLE, NO_TWINS),
+        ours=Side("guard", work, guard() + MAP, NO_DUPLICATES),
+        peer=Side(BY_HAND, work, KEY_TABLE, NO_DUPLICATES),
     )
 
 
@@ -166,7 +166,7 @@ def copy(name: str, keys: Keys, rows: int) -> Timing:
     )
 
 
-def with_twins(rows: int, key: str = "CASE WHEN i % 100 = 0 THEN i - 1 ELSE i END") -> str:
+def with_duplicates(rows: int, key: str = "CASE WHEN i % 100 = 0 THEN i - 1 ELSE i END") -> str:
     return f"""
         CREATE TABLE t (id bigint, key bigint NOT NULL, note text);
         INSERT INTO t SELECT i, {key}, 'click'
@@ -185,8 +185,8 @@ def clean_up(name: str, rows: int) -> Timing:
     }
     return Timing(
         name=f"guard/{name}",
-        title=f"`remove_duplicates`, {rows:,} rows, 1% twins",
-        inputs=with_twins(rows),
+        title=f"`remove_duplicates`, {rows:,} rows, 1% duplicates",
+        inputs=with_duplicates(rows),
         rows=rows,
         ours=Side(
             "`remove_duplicates`",
@@ -227,7 +227,7 @@ def row_calls(size: Size, batch: int, known_percent: int) -> Load:
             "`get_or_create`",
             f"SELECT count(stored) FROM get_or_create(NULL::t, {rows})",
             UNIQUE_INDEX,
-            NO_TWINS,
+            NO_DUPLICATES,
         ),
         peer=Side(
             "`ON CONFLICT DO NOTHING`, then a join",
@@ -242,7 +242,7 @@ def row_calls(size: Size, batch: int, known_percent: int) -> Load:
                 RETURN QUERY SELECT t.* FROM jsonb_populate_recordset(NULL::t, wanted) w
                 JOIN t USING (key);
             END $$;""",
-            NO_TWINS,
+            NO_DUPLICATES,
         ),
     )
 
@@ -277,8 +277,8 @@ def sweep(size: Size) -> Iterator[Scenario]:
         title="bulk insert that skips, half of the keys known",
         inputs=users(rows),
         rows=rows,
-        ours=Side("guard", again, guard("'skip'"), NO_TWINS),
-        peer=Side("`ON CONFLICT`", f"{again} ON CONFLICT (key) DO NOTHING", UNIQUE_INDEX, NO_TWINS),
+        ours=Side("guard", again, guard("'skip'"), NO_DUPLICATES),
+        peer=Side("`ON CONFLICT`", f"{again} ON CONFLICT (key) DO NOTHING", UNIQUE_INDEX, NO_DUPLICATES),
     )
     for label, assignment in [("other column", "note = 'seen'"), ("key", "key = key || '.'")]:
         work = f"UPDATE t SET {assignment}"
@@ -287,9 +287,9 @@ def sweep(size: Size) -> Iterator[Scenario]:
             title=f"`UPDATE` of every row's {label}",
             inputs=users(rows),
             rows=rows,
-            ours=Side("guard", work, guard(), NO_TWINS),
-            peer=Side("unique index", work, UNIQUE_INDEX, NO_TWINS),
-            others=[Side(BY_HAND, work, CHANGING_KEY_TABLE, NO_TWINS)],
+            ours=Side("guard", work, guard(), NO_DUPLICATES),
+            peer=Side("unique index", work, UNIQUE_INDEX, NO_DUPLICATES),
+            others=[Side(BY_HAND, work, CHANGING_KEY_TABLE, NO_DUPLICATES)],
         )
 
     yield id_calls("ids-known", size, 200, 5_000, possible=size(100_000))
@@ -298,14 +298,14 @@ def sweep(size: Size) -> Iterator[Scenario]:
             yield row_calls(size, batch, known_percent)
 
     many = size(1_000_000)
-    for label, rows, twins, table in [
-        ("small", 1000, "1% twins", with_twins(1000)),
-        ("large", many, "1% twins", with_twins(many)),
-        ("copies", many, "10 of each key", with_twins(many, f"i % {many // 10}")),
+    for label, rows, copies, table in [
+        ("small", 1000, "1% duplicates", with_duplicates(1000)),
+        ("large", many, "1% duplicates", with_duplicates(many)),
+        ("copies", many, "10 of each key", with_duplicates(many, f"i % {many // 10}")),
     ]:
         yield Timing(
             name=f"guard/find-{label}",
-            title=f"`find_duplicates`, {rows:,} rows, {twins}",
+            title=f"`find_duplicates`, {rows:,} rows, {copies}",
             inputs=table,
             rows=rows,
             ours=Side(

@@ -193,11 +193,17 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.foreign_key_sql IS
     'internal: for each foreign key to an index''s table, the statements that find and move children';
 
-CREATE FUNCTION advisory_ingest.require_no_children(index regclass) RETURNS void
+CREATE FUNCTION advisory_ingest.clear_of_children(index regclass, repoint boolean, path text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     foreign_key record;
 BEGIN
+    FOR foreign_key IN SELECT * FROM advisory_ingest.foreign_key_sql(index) WHERE repoint LOOP
+        PERFORM advisory_ingest.run_as_owner(foreign_key.child_table, foreign_key.move_children, path);
+        -- A row has a new version if it is a child itself, or if a child's trigger touched it.
+        UPDATE pg_temp.advisory_ingest_surplus
+        SET tid = currtid2(part::regclass::text, tid), kept_tid = currtid2(kept_part::regclass::text, kept_tid);
+    END LOOP;
     FOR foreign_key IN SELECT * FROM advisory_ingest.foreign_key_sql(index) LOOP
         IF advisory_ingest.run_as_owner(foreign_key.child_table, foreign_key.find_child, 'pg_catalog, pg_temp') > 0 THEN
             RAISE foreign_key_violation USING
@@ -207,8 +213,8 @@ BEGIN
     END LOOP;
 END
 $$;
-COMMENT ON FUNCTION advisory_ingest.require_no_children IS
-    'internal: raises if a foreign key refers to a row that is about to be removed';
+COMMENT ON FUNCTION advisory_ingest.clear_of_children IS
+    'internal: moves the children of the surplus rows if asked to, and raises if any remain';
 
 CREATE FUNCTION advisory_ingest.remove_batch(
     index regclass, keep text, path text, repoint boolean, first_key bigint, last_key bigint,
@@ -217,7 +223,6 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target regclass := advisory_ingest.indexed_table(index);
     callers_timeout text := current_setting('lock_timeout');
-    foreign_key record;
     surplus bigint;
 BEGIN
     archive := advisory_ingest.archive_for(index);
@@ -228,15 +233,7 @@ BEGIN
         SET LOCAL lock_timeout = '50ms';
     END IF;
     surplus := advisory_ingest.list_surplus(index, keep, path, true, first_key, last_key);
-
-    FOR foreign_key IN SELECT * FROM advisory_ingest.foreign_key_sql(index) WHERE repoint LOOP
-        PERFORM advisory_ingest.run_as_owner(foreign_key.child_table, foreign_key.move_children, path);
-        -- A row has a new version if it is a child itself, or if a child's trigger touched it.
-        UPDATE pg_temp.advisory_ingest_surplus
-        SET tid = currtid2(part::regclass::text, tid), kept_tid = currtid2(kept_part::regclass::text, kept_tid);
-    END LOOP;
-    PERFORM advisory_ingest.require_no_children(index);
-
+    PERFORM advisory_ingest.clear_of_children(index, repoint, path);
     removed := advisory_ingest.run_as_owner(target, format(
         'WITH removed AS (DELETE FROM %s'
         '   WHERE ctid = ANY (ARRAY(SELECT tid FROM pg_temp.advisory_ingest_surplus))'
@@ -285,7 +282,7 @@ BEGIN
     IF dry_run OR NOT repoint AND EXISTS (SELECT FROM advisory_ingest.foreign_key_sql(index)) THEN
         PERFORM advisory_ingest.list_surplus(index, keep, path, false, 1, keys);
         BEGIN
-            PERFORM advisory_ingest.require_no_children(index) WHERE NOT repoint;
+            PERFORM advisory_ingest.clear_of_children(index, false, path) WHERE NOT repoint;
         EXCEPTION WHEN foreign_key_violation THEN
             IF NOT dry_run THEN
                 RAISE;

@@ -18,6 +18,7 @@ struct GuardDefinition {
     bool nulls_distinct;
 
     const char *on_duplicate() const { return skips ? "skip" : "error"; }
+    // Dumps have these names.
     std::array<const char *, 2> trigger_names() const {
         return {trigger, psprintf("%s_verdict", trigger)};
     }

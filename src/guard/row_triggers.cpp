@@ -85,7 +85,7 @@ struct TriggerState {
     // The key that the trigger sees is the key that is stored.
     bool insert_is_final = false;
     bool update_is_final = false;
-    const char *obstacle = nullptr; // that keeps a 'skip' guard from skipping
+    bool skips = false; // unless a later trigger could change the key
     Skipper *skipper = nullptr;
     bool last_key_was_taken = false;
 
@@ -110,9 +110,7 @@ void TriggerState::read_index(const TriggerData &event, Oid partitions_index) {
     insert_is_final = no_trigger_follows && !foreseen.may_differ_from_stored;
     update_is_final =
         !is_followed_by_others(event, TRIGGER_TYPE_UPDATE) && !foreseen.may_differ_from_stored;
-    if (definition.skips)
-        obstacle = no_trigger_follows ? obstacle_to_skipping(definition, event.tg_relation)
-                                      : "a later trigger could change the key";
+    skips = definition.skips && no_trigger_follows;
     index = partitions_index;
 }
 
@@ -211,8 +209,8 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
         if (previous)
             previous->unlock();
     } else {
-        const bool may_skip = state->guard->definition.skips && state->obstacle == nullptr &&
-                              !is_update && !(previous && ItemPointerIsValid(&previous->replaces));
+        const bool may_skip =
+            state->skips && !is_update && !(previous && ItemPointerIsValid(&previous->replaces));
         const LockId lock = table.lock_for(*row.new_key);
         const Holders holders = claim(row, previous,
                                       {.key = key,
@@ -227,7 +225,7 @@ bool claim_key(const TriggerData &event, FmgrInfo &call) {
         if (may_skip && holders.is_any_attached && !holders.were_more) {
             if (state->skipper == nullptr)
                 state->skipper = in_context(call.fn_mcxt, [&] {
-                    return create<Skipper>(state->guard->definition, event.tg_relation);
+                    return create<Skipper>(state->guard->definition, table, event.tg_relation);
                 });
             if (state->skipper->try_skip(new_row)) {
                 require_visible_writer(table.subject(), holders.writer);
@@ -265,7 +263,9 @@ void recheck_key(const TriggerData &event, FmgrInfo &call) {
     // the row that has it.
     if (table.is_duplicate(key,
                            state->foresees_key(event) ? ChangingRow::count : ChangingRow::await))
-        table.raise_duplicate(key, is_update ? nullptr : state->obstacle);
+        table.raise_duplicate(key, state->skips && !is_update
+                                       ? obstacle_to_skipping(state->guard->definition, table)
+                                       : nullptr);
 }
 
 } // namespace advisory_ingest::guard

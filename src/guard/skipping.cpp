@@ -1,6 +1,5 @@
 #include "guard/skipping.h"
 
-#include "locking/locks.h"
 #include "server/list.h"
 #include "server/rights.h"
 
@@ -11,6 +10,13 @@ namespace {
 // It blocks nobody. Unlike a variable, it is forgotten at just the right rollback.
 LockId leaving_mark(Oid table) {
     return {LockKind::guard_partitions, table, 1};
+}
+
+bool is_truncated_by_us(const Partition &partition) {
+    LOCKTAG tag;
+    SET_LOCKTAG_RELATION(tag, MyDatabaseId, partition.table);
+    return compat::lock_held_by_me(tag, AccessExclusiveLock) &&
+           compat::has_new_file(partition.table);
 }
 
 // The statement may name the partition or any table above it. A writer who could insert the row
@@ -43,17 +49,20 @@ void note_partition_leaving(Oid table) {
     locks::acquire(leaving_mark(table), ShareLock);
 }
 
-const char *obstacle_to_skipping(const GuardDefinition &guard, Relation partition) {
+const char *obstacle_to_skipping(const GuardDefinition &guard, const KeyedTable &table) {
     if (IsLogicalWorker() || may_be_restoring())
         return "a subscription or a restore brings stored rows";
-    if ((compat::has_new_file(partition) || locks::is_held(leaving_mark(guard.table), ShareLock)) &&
+    if ((locks::is_held(leaving_mark(guard.table), ShareLock) ||
+         std::ranges::any_of(copy_of<Partition>(table.partitions().partitions),
+                             is_truncated_by_us)) &&
         !guard.is_clean())
         return "the transaction has truncated the table or removed a partition, and the guard is "
                "not clean";
     return nullptr;
 }
 
-Skipper::Skipper(const GuardDefinition &guard, Relation partition) : guard_(guard) {
+Skipper::Skipper(const GuardDefinition &guard, const KeyedTable &table, Relation partition)
+    : guard_(guard), has_obstacle_(obstacle_to_skipping(guard, table) != nullptr) {
     partition_ = makeNode(ResultRelInfo);
     InitResultRelInfo(partition_, partition, 0, nullptr, 0);
     if (const TupleConstr *constraints = RelationGetDescr(partition)->constr;
@@ -80,6 +89,8 @@ Skipper::Skipper(const GuardDefinition &guard, Relation partition) : guard_(guar
 }
 
 bool Skipper::try_skip(TupleTableSlot *row) {
+    if (has_obstacle_)
+        return false;
     Relation relation = partition_->ri_RelationDesc;
     ResetPerTupleExprContext(executor_);
     if (generated_ != nullptr) {

@@ -2,7 +2,7 @@
 // the writer learns no more than an error would have told.
 #pragma once
 
-#include "catalog/guard_definition.h"
+#include "probe/keyed_table.h"
 #include "server/row_security.h"
 
 namespace advisory_ingest::guard {
@@ -15,8 +15,8 @@ inline bool may_be_restoring() {
 // Call when the transaction detaches or drops a partition of the guarded table.
 void note_partition_leaving(Oid table);
 
-// Why the rows that now come to this partition may be stored rows on the move; null if they cannot.
-const char *obstacle_to_skipping(const GuardDefinition &guard, Relation partition);
+// Why the rows that now come to the table may be stored rows on the move; null if they cannot.
+const char *obstacle_to_skipping(const GuardDefinition &guard, const KeyedTable &table);
 
 // Drops the rows of one statement and partition. Must be created in the statement's memory context.
 //
@@ -25,10 +25,10 @@ const char *obstacle_to_skipping(const GuardDefinition &guard, Relation partitio
 // or delete.
 class Skipper {
 public:
-    Skipper(const GuardDefinition &guard, Relation partition);
+    Skipper(const GuardDefinition &guard, const KeyedTable &table, Relation partition);
 
-    // Raises if the row breaks a constraint, as ON CONFLICT DO NOTHING would. False if the writer
-    // could not have inserted it here: the server then refuses it as it does a row with a new key.
+    // Raises if the row breaks a constraint, as ON CONFLICT DO NOTHING would. False if there is an
+    // obstacle, or if the writer could not have inserted the row, which the server then says.
     bool try_skip(TupleTableSlot *row);
 
 private:
@@ -39,6 +39,7 @@ private:
     MemoryContextCallback on_end_{};
 
     GuardDefinition guard_;
+    bool has_obstacle_;
     bool has_skipped_ = false;
     EState *executor_ = CreateExecutorState();
     ResultRelInfo *partition_;

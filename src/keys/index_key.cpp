@@ -25,36 +25,6 @@ Node *column_of(Relation table, AttrNumber number) {
         makeVar(1, number, attribute->atttypid, attribute->atttypmod, attribute->attcollation, 0));
 }
 
-struct Expansion {
-    Relation table;
-    bool calls_replaceable_code = false;
-};
-
-List *expand_generated_columns(List *expressions, Expansion &expansion) {
-    Relation table = expansion.table;
-    const TupleConstr *constraints = RelationGetDescr(table)->constr;
-    if (constraints == nullptr || !constraints->has_generated_stored)
-        return expressions;
-
-    const auto expand = [](Var *column, replace_rte_variables_context *context) -> Node * {
-        Expansion &state = *static_cast<Expansion *>(context->callback_arg);
-        Relation relation = state.table;
-        if (column->varattno <= 0)
-            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("a key cannot be the whole row of table \"%s\", which has generated "
-                           "columns",
-                           RelationGetRelationName(relation)));
-        if (TupleDescAttr(RelationGetDescr(relation), column->varattno - 1)->attgenerated == '\0')
-            return column_of(relation, column->varattno);
-        const auto [value, uses_users_code] =
-            plan_and_watch(build_column_default(relation, column->varattno));
-        state.calls_replaceable_code |= uses_users_code;
-        return reinterpret_cast<Node *>(value);
-    };
-    return castNode(List, replace_rte_variables(reinterpret_cast<Node *>(expressions), 1, 0, expand,
-                                                &expansion, nullptr));
-}
-
 List *key_columns(Relation index, Relation table, const List *expressions) {
     int next_expression = 0;
     List *columns = NIL;
@@ -155,10 +125,25 @@ KeyExpressions KeyExpressions::planned() const {
 }
 
 KeyExpressions KeyExpressions::before_storing(Relation table) const {
-    Expansion expansion{table};
-    List *expanded_columns = expand_generated_columns(columns, expansion);
-    List *expanded_predicate = expand_generated_columns(predicate, expansion);
-    return {expanded_columns, expanded_predicate, expansion.calls_replaceable_code};
+    const TupleConstr *constraints = RelationGetDescr(table)->constr;
+    if (constraints == nullptr || !constraints->has_generated_stored)
+        return *this;
+    List *generated = NIL;
+    bool calls_users_code = false;
+    for (const AttrNumber number : columns_read()) {
+        if (number <= 0)
+            ereport(
+                ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("a key cannot be the whole row of table \"%s\", which has generated columns",
+                       RelationGetRelationName(table)));
+        if (TupleDescAttr(RelationGetDescr(table), number - 1)->attgenerated == '\0')
+            continue;
+        const PlannedExpression value = plan_and_watch(build_column_default(table, number));
+        generated = lappend(generated, makeTargetEntry(value.tree, number, nullptr, false));
+        calls_users_code |= value.uses_users_code;
+    }
+    return {compat::replace_columns(columns, generated),
+            compat::replace_columns(predicate, generated), calls_users_code};
 }
 
 Vector<AttrNumber> KeyExpressions::columns_read() const {

@@ -18,7 +18,7 @@ namespace advisory_ingest {
     KIND(permit, 24008)           /* 0, in database 0; the permit's number */                      \
     KIND(label, 24009)            /* a piece of the name of what the holder waits for: label.h */  \
     KIND(key_map, 24010)          /* the partition map, for a step of its upkeep; 0 */             \
-    KIND(guard_partitions, 24020) /* the guarded table, for adding a partition; 0 */               \
+    KIND(guard_partitions, 24020) /* the guarded table; 0 to add a partition, 1 to remove one */   \
     KIND(definition, 24030)       /* the two halves of a hash of a stream's or counter's name */
 
 #define AS_ENUMERATOR(name, number) name = (number),

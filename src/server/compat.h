@@ -61,13 +61,16 @@ inline List *tables_changed_by(const PlannedStmt &statement) {
     return tables;
 }
 
-// Whether this transaction has truncated or rewritten it.
-inline bool has_new_file(Relation relation) {
+// Whether this transaction has truncated or rewritten a table that it has locked.
+inline bool has_new_file(Oid table) {
+    Relation relation = table_open(table, NoLock);
 #if PG_VERSION_NUM >= 160000
-    return relation->rd_firstRelfilelocatorSubid != InvalidSubTransactionId;
+    const SubTransactionId creator = relation->rd_firstRelfilelocatorSubid;
 #else
-    return relation->rd_firstRelfilenodeSubid != InvalidSubTransactionId;
+    const SubTransactionId creator = relation->rd_firstRelfilenodeSubid;
 #endif
+    table_close(relation, NoLock);
+    return creator != InvalidSubTransactionId;
 }
 
 inline bool may_become(Oid role) {
@@ -139,6 +142,19 @@ inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *conte
 #else
     return query_tree_walker(query, std::bit_cast<bool (*)()>(walker), context, flags);
 #endif
+}
+
+// Puts the entry whose resno is a column's number, if any, in the place of that column.
+inline List *replace_columns(List *expressions, List *entries) {
+    auto *tree = reinterpret_cast<Node *>(expressions);
+#if PG_VERSION_NUM >= 180000
+    tree = ReplaceVarsFromTargetList(tree, 1, 0, nullptr, entries, 0, REPLACEVARS_CHANGE_VARNO, 1,
+                                     nullptr);
+#else
+    tree = ReplaceVarsFromTargetList(tree, 1, 0, nullptr, entries, REPLACEVARS_CHANGE_VARNO, 1,
+                                     nullptr);
+#endif
+    return reinterpret_cast<List *>(tree);
 }
 
 // For an expression over range table entry 1.

@@ -25,11 +25,11 @@ def test_it_removes_what_a_damaged_unique_index_has_let_in(db, conn, rows):
 
 
 @pytest.mark.parametrize(
-    "name", ["listed", "l", "p", "ranked", "twins", "removed", "keys", "loser", "kept", "child"]
+    "name", ["listed", "l", "p", "ranked", "copies", "removed", "keys", "surplus", "kept", "child"]
 )
 def test_the_names_in_its_own_statements_are_free(conn, name):
     conn.execute(
-        f"""CREATE TABLE {name} (id int PRIMARY KEY, {name} text, place int, leaf int, tid int, copies int,
+        f"""CREATE TABLE {name} (id int PRIMARY KEY, {name} text, place int, part int, tid int, kept_tid int,
                                  "key number" int);
             CREATE INDEX i ON {name} ({name}); INSERT INTO {name} VALUES (1, 'a'), (2, 'a');
             CREATE TABLE below ({name} int REFERENCES {name}); INSERT INTO below VALUES (2)"""

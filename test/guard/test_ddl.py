@@ -104,7 +104,7 @@ def test_a_new_type_must_not_make_keys_equal(conn, table, key, change):
     conn.execute(f"ALTER TABLE t ALTER k TYPE {change}")
 
 
-def test_old_twins_survive_a_new_type_and_new_ones_do_not(db, conn):
+def test_old_duplicates_survive_a_new_type_and_new_ones_do_not(db, conn):
     conn.execute(f"{PLAIN}; INSERT INTO t (k) VALUES ('1'), ('1'), ('2'); {guard()}")
     conn.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
     db.execute("INSERT INTO t (k) VALUES ('02')")

@@ -165,7 +165,7 @@ def test_a_superusers_clean_up_lifts_no_policy_that_a_foreign_key_would_not(db, 
     assert "f" in roles_that_run_code(db, "SET ROLE tenant; DELETE FROM above")
 
 
-def test_get_or_create_returns_the_twin_that_the_role_can_see(conn):
+def test_get_or_create_returns_the_duplicate_that_the_role_can_see(conn):
     conn.execute(
         f"""{SECRETS.format('')}; INSERT INTO t (k, tenant) VALUES ('taken', 'reader');
             {INDEXES['error']}; SET ROLE reader"""

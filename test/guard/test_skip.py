@@ -86,7 +86,7 @@ def test_statements_that_only_insert_still_skip(conn, target):
     ],
     ids=["one statement", "two"],
 )
-def test_an_old_twin_is_not_lost_in_a_move(conn, target, moved, move):
+def test_an_old_duplicate_is_not_lost_in_a_move(conn, target, moved, move):
     with pytest.raises(errors.UniqueViolation):
         conn.execute(move.format(moved=moved, target=target))
     conn.execute(move.format(moved="k = 'a'", target=target))
@@ -94,7 +94,14 @@ def test_an_old_twin_is_not_lost_in_a_move(conn, target, moved, move):
 
 
 @pytest.mark.parametrize(
-    "removal", ["TRUNCATE t", "TRUNCATE t1", "ALTER TABLE t DETACH PARTITION t1", "DROP TABLE t1"]
+    "removal",
+    [
+        "TRUNCATE t",
+        "TRUNCATE t1",
+        "TRUNCATE t1; UPDATE aside SET part = 0",
+        "ALTER TABLE t DETACH PARTITION t1",
+        "DROP TABLE t1",
+    ],
 )
 def test_an_old_duplicate_is_not_lost_when_its_partition_is_reloaded(conn, removal):
     conn.execute(
@@ -157,7 +164,7 @@ def test_random_moves_lose_no_row(conn, target):
 
 
 @pytest.mark.parametrize("style", [[], ["--inserts"]], ids=["copy", "inserts"])
-def test_an_old_twin_is_not_lost_in_a_restore_of_data(db, conn, target, style):
+def test_an_old_duplicate_is_not_lost_in_a_restore_of_data(db, conn, target, style):
     dump = ["pg_dump", "--data-only", "--table=t*", *style]
     plain, unguarded = db.run(*dump), db.run(*dump, "--disable-triggers")
     conn.execute("TRUNCATE t")

@@ -53,7 +53,7 @@ def test_writers_fill_it_in_steps_and_no_key_is_missed(db, conn, key, stored, se
     assert probes_for(conn, value=stored) == 0
 
 
-def test_a_step_gets_past_more_twins_than_it_can_read(db, conn):
+def test_a_step_gets_past_more_duplicates_than_it_can_read(db, conn):
     create(conn, 60_000, partitions=2, value="greatest(i, 50000)")
     conn.execute("ALTER INDEX t1_k_idx SET (deduplicate_items = off); REINDEX INDEX t1_k_idx")
     assert [probes_for(db.connect()) for _ in range(4)][-1] == 0

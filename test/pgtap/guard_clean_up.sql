@@ -118,7 +118,7 @@ BEGIN
             FROM jsonb_path_query(plan, 'strict $.**."Rows Removed by Join Filter"') AS n);
 END $$;
 SELECT advisory_ingest.list_surplus('big_k', NULL, '', false, 1, advisory_ingest.start_clean_up('big_k'));
-SELECT cmp_ok(pg_temp.vain_comparisons(find_child), '<', 10000.0, 'not every loser meets every child')
+SELECT cmp_ok(pg_temp.vain_comparisons(find_child), '<', 10000.0, 'not every surplus row meets every child')
 FROM advisory_ingest.foreign_key_sql('big_k');
 
 CREATE TABLE folder (id serial PRIMARY KEY, parent int, name int);

@@ -49,7 +49,7 @@ SELECT throws_ok('ALTER TABLE spring ATTACH PARTITION march FOR VALUES IN (3)', 
 UPDATE march SET k = 'b';
 INSERT INTO march VALUES (3, 'b');
 SELECT throws_ok('ALTER TABLE spring ATTACH PARTITION march FOR VALUES IN (3)', '23505', NULL,
-                 'a new partition cannot bring its own twins');
+                 'a new partition cannot bring its own duplicates');
 TRUNCATE march;
 INSERT INTO march VALUES (3, 'b');
 ALTER TABLE spring ATTACH PARTITION march FOR VALUES IN (3);

@@ -12,7 +12,7 @@ SELECT advisory_ingest.guard_unique('t_k');
 SELECT is(array_agg(DISTINCT get_or_create_id('t', 'a')), '{1}') FROM generate_series(1, 40000);
 SELECT is(get_or_create_id('t_k', 'b'), 2::bigint, 'a hit draws no sequence value');
 SELECT is(get_or_create_id('t', 42), get_or_create_id('t', '42'));
-SELECT is(get_or_create_id('t', 'twin'), -9::bigint, 'of old twins, the lowest id');
+SELECT is(get_or_create_id('t', 'twin'), -9::bigint, 'of old duplicates, the lowest id');
 SELECT is((stored).id, -9::smallint) FROM get_or_create(NULL::t, '{"k": "twin"}');
 CALL advisory_ingest.remove_duplicates('t_k');
 SELECT results_eq($$SELECT id::int FROM t WHERE k = 'twin'$$, 'VALUES (-9)', 'which the clean-up keeps');

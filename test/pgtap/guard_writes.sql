@@ -40,14 +40,14 @@ SELECT pg_temp.is_refused(statement) FROM unnest(ARRAY[
 
 INSERT INTO t VALUES (3, 'a', 1, 'upserted') ON CONFLICT (id, month) DO UPDATE SET note = excluded.note;
 SELECT is((SELECT note FROM t WHERE k = 'a'), 'upserted', 'an upsert on another index updates');
-SELECT lives_ok($$UPDATE t SET note = 'seen', k = k WHERE k = 'twin'$$, 'old twins can be updated');
+SELECT lives_ok($$UPDATE t SET note = 'seen', k = k WHERE k = 'twin'$$, 'old duplicates can be updated');
 SELECT lives_ok($$INSERT INTO t (k, month) VALUES (NULL, 1), (NULL, 1)$$, 'nulls are distinct');
 UPDATE t SET k = translate(k, 'ab', 'ba') WHERE k IN ('a', 'b');
 SELECT is(pg_temp.months('a'), '{2}', 'one statement can swap two keys');
 DELETE FROM t WHERE k = 'a';
 SELECT lives_ok($$INSERT INTO t (k, month) VALUES ('a', 1)$$, 'a deleted key is free');
 UPDATE t SET month = month + 1 WHERE k IN ('a', 'twin');
-SELECT is(pg_temp.months('a') || pg_temp.months('twin'), '{2,2,3}', 'rows move, old twins too');
+SELECT is(pg_temp.months('a') || pg_temp.months('twin'), '{2,2,3}', 'rows move, old duplicates too');
 
 -- Skipping
 SELECT advisory_ingest.guard_unique('t_k', 'skip');

@@ -1,4 +1,4 @@
-# A twin gains a child, or changes, while the clean-up runs.
+# A duplicate gains a child, or changes, while the clean-up runs.
 setup {
     CREATE TABLE t (id int PRIMARY KEY, k text);
     CREATE TABLE child (parent int REFERENCES t ON DELETE CASCADE);

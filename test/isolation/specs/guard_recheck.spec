@@ -1,4 +1,4 @@
-# Two duplicates are stored, and stop before their verdicts while the key's holder changes. They
+# Two duplicates are stored, and stop before their second checks while the key's holder changes. They
 # must wait neither for each other nor for a writer that waits for them.
 setup {
     CREATE TABLE t (k text, writer text);
