@@ -10,7 +10,7 @@ COMMENT ON FUNCTION advisory_ingest.find_duplicates IS
 
 CREATE FUNCTION advisory_ingest.duplicated_keys(index regclass) RETURNS SETOF record
 LANGUAGE c STABLE SET search_path = pg_catalog, pg_temp
-AS 'MODULE_PATHNAME', 'advisory_ingest_duplicated_keys';
+AS 'MODULE_PATHNAME', 'advisory_ingest_find_duplicates';
 COMMENT ON FUNCTION advisory_ingest.duplicated_keys IS
     'internal: the result of find_duplicates, followed by the key''s columns in their own types';
 

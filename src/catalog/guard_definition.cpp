@@ -114,14 +114,4 @@ std::optional<GuardDefinition> guard_on(Oid table, const char *index) {
     return std::nullopt;
 }
 
-Vector<Oid> table_and_ancestors(Oid table) {
-    Vector<Oid> tables;
-    tables.push_back(table);
-    // The last may be detached meanwhile, since nothing is locked.
-    for (size_t i = 0; i < tables.size() && get_rel_relispartition(tables[i]); i++)
-        for (const auto &link : parents_of(tables[i]).all<FormData_pg_inherits>())
-            tables.push_back(link.inhparent);
-    return tables;
-}
-
 } // namespace advisory_ingest

@@ -49,7 +49,4 @@ bool is_claim_function(Oid function);
 Vector<GuardDefinition> guards_of(Oid table);
 std::optional<GuardDefinition> guard_on(Oid table, const char *index);
 
-// The table, then those of which it is a partition, from the nearest upward.
-Vector<Oid> table_and_ancestors(Oid table);
-
 } // namespace advisory_ingest

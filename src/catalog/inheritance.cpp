@@ -25,14 +25,19 @@ Vector<Oid> tables_with_columns_of(Oid relation) {
 Vector<Oid> ancestors_of(Oid table) {
     Vector<Oid> ancestors;
     for (size_t done = 0; done <= ancestors.size(); done++)
-        CatalogRows{InheritsRelationId, InheritsRelidSeqnoIndexId, Anum_pg_inherits_inhrelid,
-                    done == 0 ? table : ancestors[done - 1]}
-            .for_each([&](HeapTuple row, TupleDesc) {
-                const Oid parent = reinterpret_cast<Form_pg_inherits>(GETSTRUCT(row))->inhparent;
-                if (std::ranges::count(ancestors, parent) == 0)
-                    ancestors.push_back(parent);
-            });
+        for (const auto &link :
+             parents_of(done == 0 ? table : ancestors[done - 1]).all<FormData_pg_inherits>())
+            if (std::ranges::count(ancestors, link.inhparent) == 0)
+                ancestors.push_back(link.inhparent);
     return ancestors;
+}
+
+Vector<Oid> table_and_ancestors(Oid table) {
+    Vector<Oid> tables;
+    tables.push_back(table);
+    if (get_rel_relispartition(table))
+        tables.append(ancestors_of(table));
+    return tables;
 }
 
 } // namespace advisory_ingest

@@ -10,5 +10,7 @@ namespace advisory_ingest {
 // The tables that a change of the relation's columns reaches. It can be a composite type's.
 Vector<Oid> tables_with_columns_of(Oid relation);
 Vector<Oid> ancestors_of(Oid table);
+// The table, then those of which it is a partition, from the nearest upward.
+Vector<Oid> table_and_ancestors(Oid table);
 
 } // namespace advisory_ingest

@@ -48,8 +48,8 @@ SQL_FUNCTION(counter_create) {
     const LedgerName name = name_argument(fcinfo);
     if (!should_create(name, is_true(fcinfo, 7)))
         PG_RETURN_VOID();
-    const Oid product = DatumGetObjectId(required_argument(fcinfo, 1, "product_type"));
-    const Oid request = DatumGetObjectId(required_argument(fcinfo, 2, "request_type"));
+    const Oid product = required_oid(fcinfo, 1, "product_type");
+    const Oid request = required_oid(fcinfo, 2, "request_type");
     const bool bounded = DatumGetBool(required_argument(fcinfo, 4, "bounded"));
     const int64 initial = DatumGetInt64(required_argument(fcinfo, 6, "initial"));
     if (bounded && initial < 0)

@@ -3,11 +3,11 @@
 #include "catalog/guard_definition.h"
 #include "keys/index_key.h"
 #include "server/catalog.h"
-#include "server/insertion.h"
 #include "server/list.h"
 #include "server/rights.h"
 #include "server/row_security.h"
 #include "server/scopes.h"
+#include "server/statement.h"
 
 namespace advisory_ingest {
 
@@ -25,10 +25,6 @@ const char *operator_sql(Relation index, int column, int16 strategy) {
     return sql;
 }
 
-void set_locally(const char *name, const char *value) {
-    set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-}
-
 // A caller with fewer rights stays itself: it may own a partition, whose code the planner can run.
 Oid role_for(Oid table) {
     const Oid owner = owner_of(table);
@@ -44,13 +40,7 @@ template <typename Body>
 void as_owner_of(Oid table, bool sees_all_rows, Body body) {
     const bool lifts_policies =
         sees_all_rows && class_field(table, &FormData_pg_class::relforcerowsecurity) == true;
-    as_role(role_for(table), [&] {
-        Oid role = InvalidOid;
-        int flags = 0;
-        GetUserIdAndSecContext(&role, &flags);
-        SetUserIdAndSecContext(role, flags | (lifts_policies ? SECURITY_NOFORCE_RLS : 0));
-        body();
-    });
+    as_role(role_for(table), body, lifts_policies ? SECURITY_NOFORCE_RLS : 0);
 }
 
 // A cast of a user's type is its owner's code, and that need not be the table's owner.
@@ -169,11 +159,11 @@ KeySql::KeySql(Oid index_id) : table(IndexGetRelation(index_id, true)) {
     table_close(relation, NoLock);
 }
 
-void find_duplicates(Oid index, bool typed, const ReturnSetInfo &result) {
+void find_duplicates(Oid index, const ReturnSetInfo &result) {
     const KeySql key(index);
     require_right_to_read(key);
     bool is_checked = false;
-    for_each_duplicate(key, typed, [&](TupleTableSlot *row) {
+    for_each_duplicate(key, result.setDesc->natts > 2, [&](TupleTableSlot *row) {
         if (!std::exchange(is_checked, true))
             build_attrmap_by_position(row->tts_tupleDescriptor, result.setDesc,
                                       "the column definition list does not match the key");

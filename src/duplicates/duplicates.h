@@ -27,9 +27,9 @@ struct KeySql {
     Vector<AttrNumber> columns_read; // 0 stands for the whole row
 };
 
-// Adds (key as text, copies) to the result for each key, in order, and with typed also the key's
-// columns. Raises unless the caller may read the key in every row.
-void find_duplicates(Oid index, bool typed, const ReturnSetInfo &result);
+// Adds (key as text, copies) to the result for each key, in order, and the key's columns if it
+// has room for them. Raises unless the caller may read the key in every row.
+void find_duplicates(Oid index, const ReturnSetInfo &result);
 
 // How many rows a clean-up would remove now, whatever the transaction's snapshot.
 int64 count_duplicate_rows(Oid index);

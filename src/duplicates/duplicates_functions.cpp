@@ -5,32 +5,21 @@
 #include "keyed_rows/index_choice.h"
 #include "keys/arguments.h"
 #include "server/result.h"
+#include "server/rights.h"
 #include "server/statement.h"
 
 using namespace advisory_ingest;
 
-namespace {
-
-Datum list_duplicates(FunctionCallInfo fcinfo, bool typed) {
-    InitMaterializedSRF(fcinfo, typed ? MAT_SRF_USE_EXPECTED_DESC : 0);
-    find_duplicates(DatumGetObjectId(required_argument(fcinfo, 0, "index")), typed,
+SQL_FUNCTION(advisory_ingest_find_duplicates) {
+    InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+    find_duplicates(required_oid(fcinfo, 0, "index"),
                     *reinterpret_cast<ReturnSetInfo *>(fcinfo->resultinfo));
     return 0;
 }
 
-} // namespace
-
-SQL_FUNCTION(advisory_ingest_find_duplicates) {
-    return list_duplicates(fcinfo, false);
-}
-
-SQL_FUNCTION(advisory_ingest_duplicated_keys) {
-    return list_duplicates(fcinfo, true);
-}
-
 SQL_FUNCTION(advisory_ingest_key_columns) {
     const ResultRows rows(fcinfo);
-    const KeySql key(DatumGetObjectId(required_argument(fcinfo, 0, "index")));
+    const KeySql key(required_oid(fcinfo, 0, "index"));
     Relation table = table_open(key.table, NoLock);
     const char *oldest_first =
         comma_list(keyed_rows::RowIdentity::of(table).columns, [&](AttrNumber number) {
@@ -45,16 +34,15 @@ SQL_FUNCTION(advisory_ingest_key_columns) {
 }
 
 SQL_FUNCTION(advisory_ingest_run_as_owner) {
-    PG_RETURN_INT64(run_as_owner(DatumGetObjectId(required_argument(fcinfo, 0, "target")),
+    PG_RETURN_INT64(run_as_owner(required_oid(fcinfo, 0, "target"),
                                  required_string(fcinfo, 1, "statement"),
                                  required_string(fcinfo, 2, "path")));
 }
 
 SQL_FUNCTION(advisory_ingest_note_progress) {
-    const Oid index = DatumGetObjectId(required_argument(fcinfo, 0, "index"));
+    const Oid index = required_oid(fcinfo, 0, "index");
     const Oid table = table_of_index(index);
-    if (!compat::owns_relation(table, GetUserId()))
-        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+    require_owner(table);
     PreventCommandIfReadOnly("remove_duplicates()");
     LockRelationOid(table, AccessShareLock);
     const char *name = get_rel_name(index);

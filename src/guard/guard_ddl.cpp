@@ -1,6 +1,7 @@
 #include "guard/guard_ddl.h"
 
 #include "catalog/indexes.h"
+#include "catalog/inheritance.h"
 #include "duplicates/duplicates.h"
 #include "guard/guard_setup.h"
 #include "guard/partition_lock.h"
@@ -8,6 +9,7 @@
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
 #include "server/list.h"
+#include "server/parse_trees.h"
 
 namespace advisory_ingest::guard {
 
@@ -35,11 +37,11 @@ std::optional<GuardDefinition> find_own_guard(const RangeVar *name, bool to_drop
     return index_name != nullptr ? guard_on(table, index_name) : std::nullopt;
 }
 
-// Those of the table and of all below it.
-Vector<GuardDefinition> guards_under(Oid table, LOCKMODE mode) {
+// Those of the table and of all below it, or of a type's tables.
+Vector<GuardDefinition> guards_under(Oid relation) {
     Vector<GuardDefinition> guards;
-    for (const ListCell &cell : cells(table_and_partitions(table, mode)))
-        guards.append(guards_of(lfirst_oid(&cell)));
+    for (const Oid table : tables_with_columns_of(relation))
+        guards.append(guards_of(table));
     return guards;
 }
 
@@ -82,7 +84,7 @@ void before_drop(const DropStmt &command) {
     }
 }
 
-// The command's own lock on the parent, which waits for a guard that is being set.
+// The command's own lock on the parent waits for a guard that is being set.
 void refuse_child_of(const RangeVar *parent) {
     const Oid table = find_own_relation(parent);
     if (!OidIsValid(table) || get_rel_relkind(table) != RELKIND_RELATION)
@@ -90,13 +92,6 @@ void refuse_child_of(const RangeVar *parent) {
     LockRelationOid(table, ShareUpdateExclusiveLock);
     for (const GuardDefinition &guard : guards_of(table))
         raise_inheritance(guard.index);
-}
-
-// The guards that cover a table's new partition, with their writers shut out.
-Vector<GuardDefinition> lock_guards_over(const RangeVar *parent) {
-    const Oid own = find_own_relation(parent);
-    return guards_over(get_rel_relkind(own) == RELKIND_PARTITIONED_TABLE ? own : InvalidOid,
-                       keep_out_writers);
 }
 
 void require_unique_rows(const KeyedTable &table, Partition partition, bool nulls_distinct) {
@@ -120,8 +115,8 @@ void require_unique_rows(const KeyedTable &table, Partition partition, bool null
     table_close(relation, NoLock);
 }
 
-void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
-    for (const GuardDefinition &guard : lock_guards_over(parent)) {
+void check_new_partition(Oid parent, const RangeVar *partition) {
+    for (const GuardDefinition &guard : guards_over(parent, keep_out_writers)) {
         const Oid index = find_index(guard.table, guard.index);
         if (!OidIsValid(valid_copy_of(guard.table, index)))
             continue;
@@ -143,7 +138,7 @@ void check_new_partition(const RangeVar *parent, const RangeVar *partition) {
 
 // Rows that come while a trigger is off may be duplicates. A null name stands for all triggers.
 void forget_clean_ups(Oid table, const char *trigger) {
-    for (const auto &guards : {guards_over(table, [](Oid) {}), guards_under(table, NoLock)})
+    for (const auto &guards : {guards_over(table, [](Oid) {}), guards_under(table)})
         for (const GuardDefinition &guard : guards)
             if (trigger == nullptr || std::string_view(trigger).starts_with(guard.trigger))
                 guard.forget_clean_up();
@@ -167,18 +162,6 @@ bool keeps_values(Oid table, AttrNumber column, const AlterTableCmd &action) {
            (new_limit < 0 || (old_limit >= 0 && new_limit >= old_limit));
 }
 
-// With no USING, or one that is the column and casts of it.
-bool is_plain_cast(const AlterTableCmd &action) {
-    if (action.subtype != AT_AlterColumnType)
-        return false;
-    const Node *value = castNode(ColumnDef, action.def)->raw_default;
-    while (value != nullptr && IsA(value, TypeCast))
-        value = castNode(TypeCast, value)->arg;
-    return value == nullptr ||
-           (IsA(value, ColumnRef) &&
-            equal(castNode(ColumnRef, value)->fields, lappend(NIL, makeString(action.name))));
-}
-
 // A command that gives a key's column new values can make keys equal, so duplicates are counted
 // after it. The old ones may stay only if it cannot part any of them, since that would hide as many
 // new ones: their values must be identical, and be converted alike.
@@ -190,7 +173,12 @@ struct Rewrite {
 };
 Vector<Rewrite> rewrites; // until the transaction ends
 
-void count_before_rewrite(const AlterTableStmt &command, const GuardDefinition &guard, Oid index) {
+void count_before_rewrite(const AlterTableStmt &command, const GuardDefinition &guard) {
+    LockRelationOid(guard.table, AccessExclusiveLock);
+    table_and_partitions(guard.table, AccessExclusiveLock);
+    const Oid index = find_index(guard.table, guard.index);
+    if (!OidIsValid(index))
+        return;
     const Vector<AttrNumber> columns = KeySql(index).columns_read;
     bool changes_keys = false;
     bool may_part = false;
@@ -201,7 +189,7 @@ void count_before_rewrite(const AlterTableStmt &command, const GuardDefinition &
         if (column > 0 &&
             std::ranges::count(columns, column) + std::ranges::count(columns, 0) > 0) {
             changes_keys |= !keeps_values(guard.table, column, action);
-            may_part |= !is_plain_cast(action);
+            may_part |= action.subtype != AT_AlterColumnType || !only_casts(action);
         }
     }
     Relation relation = index_open(index, AccessShareLock);
@@ -224,20 +212,11 @@ void prepare_to_rewrite(const AlterTableStmt &command, Oid relation) {
             return compat::rewrites_column(lfirst_node(AlterTableCmd, &cell)->subtype);
         }))
         return;
-    const auto prepare = [&](Oid table) {
-        // The command's own lock.
-        LockRelationOid(table, AccessExclusiveLock);
-        for (const GuardDefinition &guard : guards_under(table, AccessExclusiveLock))
-            if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
-                count_before_rewrite(command, guard, index);
-    };
-    prepare(relation);
-    if (command.objtype == OBJECT_TYPE)
-        for (const Oid user :
-             dependents_of({TypeRelationId, get_rel_type_id(relation), 0}, RelationRelationId))
-            if (class_field(user, &FormData_pg_class::reloftype) == get_rel_type_id(relation) &&
-                compat::owns_relation(user, GetUserId()))
-                prepare(user);
+    // The command's own lock, which waits for a guard that is being set.
+    LockRelationOid(relation, AccessExclusiveLock);
+    for (const GuardDefinition &guard : guards_under(relation))
+        if (compat::owns_relation(guard.table, GetUserId()))
+            count_before_rewrite(command, guard);
 }
 
 void check_rewritten_keys(const AlterTableStmt &command) {
@@ -268,7 +247,7 @@ void before_alter(const AlterTableStmt &command) {
         const auto *action = lfirst_node(AlterTableCmd, &cell);
         // Before the command locks partitions, which a writer may be about to probe.
         if (action->subtype == AT_AttachPartition)
-            lock_guards_over(command.relation);
+            guards_over(own, keep_out_writers);
         else if (action->subtype == AT_DetachPartition)
             guards_over(own, note_partition_leaving);
         else if (action->subtype == AT_AddInherit)
@@ -286,7 +265,7 @@ void after_alter(const AlterTableStmt &command) {
         const auto *action = lfirst_node(AlterTableCmd, &cell);
         const AlterTableType type = action->subtype;
         if (type == AT_AttachPartition)
-            check_new_partition(command.relation, castNode(PartitionCmd, action->def)->name);
+            check_new_partition(table, castNode(PartitionCmd, action->def)->name);
         else if (type == AT_DisableTrig || type == AT_DisableTrigAll ||
                  type == AT_DisableTrigUser || type == AT_EnableReplicaTrig)
             forget_clean_ups(table, action->name);
@@ -300,7 +279,8 @@ void before_create(const CreateStmt &command, bool is_foreign) {
         if (command.partbound == nullptr) {
             refuse_child_of(parent);
         } else if (is_foreign) {
-            for (const GuardDefinition &guard : lock_guards_over(parent))
+            for (const GuardDefinition &guard :
+                 guards_over(find_own_relation(parent), keep_out_writers))
                 ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                         errmsg("guard \"%s\" cannot cover a foreign partition", guard.index));
         } else {

@@ -21,10 +21,6 @@ const TriggerData &row_event(FunctionCallInfo fcinfo, TriggerEvent timing) {
     return *event;
 }
 
-Oid relation_argument(FunctionCallInfo fcinfo, int number, const char *name) {
-    return DatumGetObjectId(required_argument(fcinfo, number, name));
-}
-
 } // namespace
 
 SQL_FUNCTION(advisory_ingest_guard_claim) {
@@ -46,7 +42,7 @@ SQL_FUNCTION(advisory_ingest_guard_verdict) {
 }
 
 SQL_FUNCTION(advisory_ingest_guard_unique) {
-    const Oid index = relation_argument(fcinfo, 0, "index");
+    const Oid index = required_oid(fcinfo, 0, "index");
     const std::string_view word = required_string(fcinfo, 1, "on_duplicate");
     if (word != "skip" && word != "error")
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -58,18 +54,18 @@ SQL_FUNCTION(advisory_ingest_guard_unique) {
 
 SQL_FUNCTION(advisory_ingest_guards_of) {
     const ResultRows rows(fcinfo);
-    for (const GuardDefinition &guard : guards_of(relation_argument(fcinfo, 0, "target")))
+    for (const GuardDefinition &guard : guards_of(required_oid(fcinfo, 0, "target")))
         rows.add({text_field(guard.trigger), text_field(guard.index),
                   text_field(guard.on_duplicate()), BoolGetDatum(guard.nulls_distinct)});
     return 0;
 }
 
 SQL_FUNCTION(advisory_ingest_drop_guard) {
-    const Oid index = relation_argument(fcinfo, 0, "index");
+    const Oid index = required_oid(fcinfo, 0, "index");
     drop_guard(index, DatumGetBool(required_argument(fcinfo, 1, "if_exists")));
     PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(advisory_ingest_map_guard) {
-    PG_RETURN_INT32(static_cast<int32>(map_guard(relation_argument(fcinfo, 0, "index"))));
+    PG_RETURN_INT32(static_cast<int32>(map_guard(required_oid(fcinfo, 0, "index"))));
 }

@@ -4,6 +4,7 @@
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
 #include "server/list.h"
+#include "server/rights.h"
 #include "server/statement.h"
 
 namespace advisory_ingest::guard {
@@ -46,8 +47,7 @@ const char *unused_trigger_name(Oid table, const char *index) {
 // The default lock on the index holds off a rename.
 Oid lock_own_table(Oid index, LOCKMODE mode, LOCKMODE index_mode = ShareUpdateExclusiveLock) {
     const Oid table = table_of_index(index);
-    if (!compat::owns_relation(table, GetUserId()))
-        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+    require_owner(table);
     LockRelationOid(table, mode);
     LockRelationOid(index, index_mode);
     return table_of_index(index);
@@ -56,9 +56,6 @@ Oid lock_own_table(Oid index, LOCKMODE mode, LOCKMODE index_mode = ShareUpdateEx
 void check_guardable(const GuardDefinition &guard, Oid index_id) {
     Relation table = table_open(guard.table, NoLock);
     Relation index = index_open(index_id, NoLock);
-    if (table->rd_rel->relkind == RELKIND_MATVIEW)
-        ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-                errmsg("\"%s\" is not a table", RelationGetRelationName(table)));
     if (has_inheritance_children(guard.table))
         raise_inheritance(guard.index);
     if (!index->rd_index->indisvalid)
@@ -120,9 +117,7 @@ size_t map_guard(Oid index) {
     if (!guard_on(table, name))
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
                 errmsg("index \"%s\" has no guard", name));
-    const KeyedTable &guarded = cached<KeyedTable>(index, [&](Dependencies &dependencies) {
-        return create<KeyedTable>(dependencies, table, index);
-    });
+    const KeyedTable guarded(*create<Dependencies>(), table, index);
     guarded.lock_map();
     return guarded.fill_map();
 }

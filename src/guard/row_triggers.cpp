@@ -1,22 +1,22 @@
 #include "guard/row_triggers.h"
 
 #include "catalog/indexes.h"
+#include "catalog/inheritance.h"
 #include "guard/guard_setup.h"
 #include "guard/partition_lock.h"
 #include "guard/rows_in_flight.h"
 #include "guard/skipping.h"
-#include "server/catalog.h"
 
 namespace advisory_ingest::guard {
 
 namespace {
 
-// Calls on_the_way for each table from the partition up to the guard's own. It locks none of them:
-// whatever changes the guard locks the partition too.
-template <typename OnTheWay>
-std::optional<GuardDefinition> find_definition(const TriggerData &event, OnTheWay on_the_way) {
+// It locks none of the tables from the partition up to the guard's own: whatever changes the guard
+// locks the partition too.
+std::optional<GuardDefinition> find_definition(const TriggerData &event,
+                                               Dependencies &dependencies) {
     for (const Oid table : table_and_ancestors(RelationGetRelid(event.tg_relation))) {
-        on_the_way(table);
+        dependencies.add(table);
         if (const auto guard = guard_on(table, event.tg_trigger->tgargs[0]);
             guard && std::string_view(event.tg_trigger->tgname).starts_with(guard->trigger))
             return guard;
@@ -33,7 +33,7 @@ Oid find_valid_index(const std::optional<GuardDefinition> &guard) {
 bool awaits_restored_index(const TriggerData &event) {
     return may_be_restoring() &&
            compat::owns_relation(RelationGetRelid(event.tg_relation), GetUserId()) &&
-           !OidIsValid(find_valid_index(find_definition(event, [](Oid) {})));
+           !OidIsValid(find_valid_index(find_definition(event, *create<Dependencies>())));
 }
 
 // A guard as a connection keeps it for one trigger, between statements.
@@ -45,7 +45,7 @@ struct OpenGuard {
 OpenGuard *open_guard(Dependencies &dependencies, const TriggerData &event) {
     const Oid partition = RelationGetRelid(event.tg_relation);
     const char *name = event.tg_trigger->tgargs[0];
-    const auto guard = find_definition(event, [&](Oid table) { dependencies.add(table); });
+    const auto guard = find_definition(event, dependencies);
     if (const Oid index = find_valid_index(guard); guard && OidIsValid(index))
         return create<OpenGuard>(*guard, KeyedTable(dependencies, guard->table, index, partition));
     // TimescaleDB copies a table's triggers to its chunks, and fires no event trigger for them.

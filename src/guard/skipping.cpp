@@ -1,5 +1,6 @@
 #include "guard/skipping.h"
 
+#include "catalog/inheritance.h"
 #include "server/list.h"
 #include "server/rights.h"
 

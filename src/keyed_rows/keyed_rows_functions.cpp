@@ -6,8 +6,7 @@ using namespace advisory_ingest::keyed_rows;
 
 SQL_FUNCTION(advisory_ingest_get_or_create_id) {
     const NullableDatum id =
-        get_or_create_id(DatumGetObjectId(required_argument(fcinfo, 0, "target")),
-                         Argument::single(fcinfo, 1, "key"));
+        get_or_create_id(required_oid(fcinfo, 0, "target"), Argument::single(fcinfo, 1, "key"));
     fcinfo->isnull = id.isnull;
     return id.value;
 }

@@ -51,6 +51,9 @@ struct Argument {
 
 // The argument, which must not be null.
 Datum required_argument(FunctionCallInfo fcinfo, int number, const char *name);
+inline Oid required_oid(FunctionCallInfo fcinfo, int number, const char *name) {
+    return DatumGetObjectId(required_argument(fcinfo, number, name));
+}
 const char *required_string(FunctionCallInfo fcinfo, int number, const char *name);
 
 // False for a null.

@@ -4,6 +4,7 @@
 #include "ledger/rebuild.h"
 #include "server/catalog.h"
 #include "server/result.h"
+#include "server/rights.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -166,8 +167,7 @@ SQL_FUNCTION(ledger_layout) {
     const Oid log = PG_GETARG_OID(0);
     if (!LedgerDefinition::of_log(log))
         PG_RETURN_NULL();
-    if (!compat::owns_relation(log, GetUserId()))
-        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(log));
+    require_owner(log);
     Relation index = index_open(LedgerStorage::cached_for(log).log_index, NoLock);
     const RunStore runs(index);
     index_close(index, NoLock);

@@ -26,6 +26,11 @@ inline bool may_select(Oid table, std::span<const AttrNumber> columns) {
                             : std::ranges::all_of(columns, may_select_column));
 }
 
+inline void require_owner(Oid table) {
+    if (!compat::owns_relation(table, GetUserId()))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+}
+
 // Into any column.
 inline bool may_insert(Oid table) {
     return pg_class_aclcheck(table, GetUserId(), ACL_INSERT) == ACLCHECK_OK ||

@@ -16,13 +16,17 @@ void with_error_context(Describe describe, Body body) {
     error_context_stack = frame.previous;
 }
 
+// Until the end of the innermost of the scopes below.
+inline void set_locally(const char *name, const char *value) {
+    set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+}
+
 // Runs body with only the server's own schema on search_path, and undoes any settings that it
 // makes.
 template <typename Body>
 void with_fixed_search_path(Body body) {
     const int settings_level = NewGUCNestLevel();
-    set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-                      GUC_ACTION_SAVE, true, 0, false);
+    set_locally("search_path", "pg_catalog, pg_temp");
     body();
     AtEOXact_GUC(false, settings_level);
 }
@@ -32,23 +36,21 @@ void with_fixed_search_path(Body body) {
 template <typename Body>
 void with_exact_output(Body body) {
     with_fixed_search_path([&] {
-        for (const auto &[name, value] :
-             {std::pair("DateStyle", "ISO"), std::pair("IntervalStyle", "postgres"),
-              std::pair("extra_float_digits", "3")})
-            set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-                              false);
+        set_locally("DateStyle", "ISO");
+        set_locally("IntervalStyle", "postgres");
+        set_locally("extra_float_digits", "3");
         body();
     });
 }
 
 // Runs body with the rights of role, which lends them without trusting the caller's session.
 template <typename Body>
-void as_role(Oid role, Body body) {
+void as_role(Oid role, Body body, int more_flags = 0) {
     Oid caller = InvalidOid;
     int flags = 0;
     GetUserIdAndSecContext(&caller, &flags);
-    SetUserIdAndSecContext(role,
-                           flags | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+    SetUserIdAndSecContext(role, flags | more_flags | SECURITY_LOCAL_USERID_CHANGE |
+                                     SECURITY_RESTRICTED_OPERATION);
     // The role's triggers and functions must not look up names where the caller says.
     with_fixed_search_path(body);
     SetUserIdAndSecContext(caller, flags);

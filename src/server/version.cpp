@@ -33,6 +33,7 @@ void require_updated_extension() {
         pg_unreachable();                                                                          \
     }
 
+RETIRED_FUNCTION(advisory_ingest_duplicated_keys)
 RETIRED_FUNCTION(advisory_ingest_guard_ddl)
 RETIRED_FUNCTION(advisory_ingest_oldest_first)
 RETIRED_FUNCTION(ledger_check_key_type)
