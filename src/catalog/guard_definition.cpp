@@ -35,9 +35,8 @@ void GuardDefinition::begin_clean_up() const {
                  "  WHERE guard NOT IN (SELECT oid FROM pg_trigger) FOR UPDATE SKIP LOCKED))"
                  " INSERT INTO advisory_ingest.clean_ups"
                  " SELECT $1, pg_backend_pid(), advisory_ingest.key_fingerprint(index)"
-                 " FROM advisory_ingest.guard_definitions WHERE trigger_oid = $1 AND target = $2"
-                 " AND advisory_ingest.always_fires(index, trigger_name)",
-                 table);
+                 " FROM advisory_ingest.guard_definitions"
+                 " WHERE trigger_oid = $1 AND advisory_ingest.always_fires(index, trigger_name)");
 }
 
 void GuardDefinition::note_keys_left(int64 keys) const {
@@ -52,10 +51,9 @@ void GuardDefinition::forget_clean_up() const {
 }
 
 bool GuardDefinition::is_clean() const {
-    return on_clean_ups(*this,
-                        "SELECT FROM advisory_ingest.guard_definitions"
-                        " WHERE trigger_oid = $1 AND target = $2 AND keys_left = 0",
-                        table, AccessShareLock) > 0;
+    const char *sql =
+        "SELECT FROM advisory_ingest.guard_definitions WHERE (trigger_oid, keys_left) = ($1, 0)";
+    return on_clean_ups(*this, sql, 0, AccessShareLock) > 0;
 }
 
 bool is_claim_function(Oid function) {

@@ -198,13 +198,10 @@ void count_before_rewrite(const AlterTableStmt &command, const GuardDefinition &
     index_close(relation, NoLock);
     if (changes_keys)
         rewrite.allowed = may_part ? 0 : count_duplicate_rows(index);
-    in_context(TopTransactionContext, [&] {
-        if (rewrites.data() == nullptr)
-            MemoryContextRegisterResetCallback(
-                TopTransactionContext,
-                create<MemoryContextCallback>([](void *) { rewrites = {}; }, nullptr, nullptr));
-        rewrites.push_back(rewrite);
-    });
+    if (rewrites.data() == nullptr)
+        on_reset(
+            TopTransactionContext, [](void *) { rewrites = {}; }, nullptr);
+    in_context(TopTransactionContext, [&] { rewrites.push_back(rewrite); });
 }
 
 void prepare_to_rewrite(const AlterTableStmt &command, Oid relation) {

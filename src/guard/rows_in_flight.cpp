@@ -56,10 +56,7 @@ void end_of_resource_owner(ResourceReleasePhase phase, bool, bool, void *) {
 } // namespace
 
 void watch(MemoryContext statement) {
-    MemoryContextRegisterResetCallback(statement, in_context(statement, [&] {
-                                           return create<MemoryContextCallback>(end_of_statement,
-                                                                                statement, nullptr);
-                                       }));
+    on_reset(statement, end_of_statement, statement);
 }
 
 void add(const RowInFlight &row) {

@@ -43,6 +43,7 @@ Expr *insert_condition(Relation partition) {
 }
 
 ExecutorEnd_hook_type next_executor_end = nullptr;
+List *skippers = NIL; // of the running statements
 
 } // namespace
 
@@ -78,15 +79,9 @@ Skipper::Skipper(const GuardDefinition &guard, const KeyedTable &table, Relation
         next_executor_end = ExecutorEnd_hook != nullptr ? ExecutorEnd_hook : standard_ExecutorEnd;
         ExecutorEnd_hook = check_statement;
     }
-    older_ = std::exchange(newest_, this);
-    on_end_.arg = this;
-    on_end_.func = [](void *ended) {
-        Skipper **link = &newest_;
-        while (*link != ended)
-            link = &(*link)->older_;
-        *link = (*link)->older_;
-    };
-    MemoryContextRegisterResetCallback(statement_, &on_end_);
+    on_reset(
+        statement_, [](void *ended) { skippers = list_delete_ptr(skippers, ended); }, this);
+    in_context(TopMemoryContext, [&] { skippers = lappend(skippers, this); });
 }
 
 bool Skipper::try_skip(TupleTableSlot *row) {
@@ -111,7 +106,8 @@ bool Skipper::try_skip(TupleTableSlot *row) {
 }
 
 void Skipper::check_statement(QueryDesc *query) {
-    for (const Skipper *each = newest_; each != nullptr; each = each->older_) {
+    for (const ListCell &cell : cells(skippers)) {
+        const auto *each = static_cast<const Skipper *>(cell.ptr_value);
         if (!each->has_skipped_ || each->statement_ != query->estate->es_query_cxt)
             continue;
         for (const ListCell &changed : cells(compat::tables_changed_by(*query->plannedstmt)))

@@ -33,11 +33,8 @@ public:
 
 private:
     static void check_statement(QueryDesc *query);
-    static inline Skipper *newest_ = nullptr;
-    Skipper *older_;
-    MemoryContext statement_ = CurrentMemoryContext;
-    MemoryContextCallback on_end_{};
 
+    MemoryContext statement_ = CurrentMemoryContext;
     GuardDefinition guard_;
     bool has_obstacle_;
     bool has_skipped_ = false;

@@ -90,6 +90,15 @@ auto in_context(MemoryContext context, Body body) {
     }
 }
 
+// Has callback(argument) called before the context's memory is freed.
+inline void on_reset(MemoryContext context, MemoryContextCallbackFunction callback,
+                     void *argument) {
+    in_context(context, [&] {
+        MemoryContextRegisterResetCallback(
+            context, create<MemoryContextCallback>(callback, argument, nullptr));
+    });
+}
+
 inline MemoryContext create_scratch_context() {
     return AllocSetContextCreate(CurrentMemoryContext, "advisory_ingest scratch",
                                  ALLOCSET_DEFAULT_SIZES);
