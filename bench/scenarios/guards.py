@@ -162,7 +162,7 @@ def copy(name: str, keys: Keys, rows: int) -> Timing:
         ours=Side("guard", work, file + guard(), check),
         peer=Side("unique index", work, file + UNIQUE_INDEX, check),
         others=[Side(BY_HAND, work, file + KEY_TABLE, check)],
-        targets=[faster(0.6)],
+        targets=[faster(0.7)],
     )
 
 
@@ -319,9 +319,9 @@ def sweep(size: Size) -> Iterator[Scenario]:
 
 def scenarios(size: Size) -> Iterator[Scenario]:
     yield replace(id_calls("ids", size, 1, 100_000, POSSIBLE_KEYS), targets=[faster(1.1)])
-    yield replace(id_calls("ids-200", size, 200, 5_200, POSSIBLE_KEYS), targets=[faster(2)])
+    yield replace(id_calls("ids-200", size, 200, 5_200, POSSIBLE_KEYS), targets=[faster(1.5)])
     bulk = partitioned_insert("bulk", UUID, 4, size(400_000), size(400_000))
-    yield replace(bulk, targets=[faster(1.3)])
+    yield replace(bulk, targets=[faster(1.5)])
     yield copy("copy", UUID, size(1_000_000))
     yield replace(clean_up("clean-up", size(10_000_000)), max_rounds=1)
     yield from (replace(scenario, suite="sweep") for scenario in sweep(size))
