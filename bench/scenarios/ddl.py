@@ -1,15 +1,19 @@
 """What the extension costs the DDL of tables that it has nothing to do with."""
 
+import functools
+import statistics
+import time
 from collections.abc import Iterator
 
-from ..model import Load, Scenario, Side, Size, faster
+from pgcluster import Database
 
-INPUTS = """
+from ..model import Figures, Measurement, Scenario, Side, Size, at_most
+
+TABLES = """
 CREATE TABLE plain (id int, note varchar(10));
 CREATE TABLE parent (id int) PARTITION BY LIST (id);
 CREATE TABLE part PARTITION OF parent FOR VALUES IN (1)"""
 
-# Each group is one transaction, so that the commit hides little.
 COMMANDS = {
     "tables": (
         "`CREATE TABLE` with a primary key, and `DROP TABLE`",
@@ -36,23 +40,42 @@ COMMANDS = {
 }
 
 
+RATIO = "time against none"
+
+
+def beside_a_bare_database(commands: str, repeats: int, db: Database) -> Figures:
+    """The two take turns, since the difference is less than the machine's drift. The commit, which
+    would hide it, is not timed."""
+    bare = db.cluster.create_database("bare", extension=False)
+    seconds: tuple[list[float], list[float]] = ([], [])
+    with db.connect() as ours, bare.connect() as peer:
+        for connection in (ours, peer):
+            connection.execute(TABLES)
+        for _ in range(repeats):
+            for connection, times in zip((ours, peer), seconds):
+                with connection.transaction():
+                    start = time.perf_counter()
+                    for command in commands.split(";"):
+                        connection.execute(command, prepare=False)
+                    times.append(time.perf_counter() - start)
+    db.cluster.database().execute("DROP DATABASE bare (FORCE)")
+    with_streams, without = map(statistics.median, seconds)
+    return {RATIO: with_streams / without, "µs": with_streams * 1e6, "µs with none": without * 1e6}
+
+
 def scenarios(size: Size) -> Iterator[Scenario]:
     streams = rf"""
         SELECT format('CREATE TABLE t%1$s (k int);
                        SELECT advisory_ingest.create_stream(''s%1$s'', ''t%1$s'', ''{{k}}'')', n)
         FROM generate_series(1, {size(1000)}) n \gexec
-        VACUUM ANALYZE"""
-    without = "DROP EXTENSION advisory_ingest; VACUUM ANALYZE"
+    """
     for name, (title, commands) in COMMANDS.items():
-        script = f"BEGIN; {commands}; COMMIT;".replace("; ", ";\n")
-        yield Load(
+        work = functools.partial(beside_a_bare_database, commands, size(300))
+        yield Measurement(
             name=f"ddl/{name}",
             title=title,
-            inputs=INPUTS,
-            clients=1,
-            transactions=size(1500),
-            ours=Side("with 1,000 streams", script, setup=streams),
-            peer=Side("without the extension", script, setup=without),
-            targets=[faster(0.91)],
+            inputs=streams,
+            ours=Side("with 1,000 streams", work),
+            targets=[at_most(RATIO, 1.1)],
             suite="sweep",
         )

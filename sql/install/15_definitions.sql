@@ -12,7 +12,7 @@ CREATE FUNCTION advisory_ingest.definitions(
     RETURNS TABLE (kind text, name text, pages regclass, log regclass, remember interval,
                    key_types regtype[], key_modifiers integer[], key_collations oid[],
                    target regclass, key text[], payload text, on_mismatch text, on_error text, columns text[],
-                   shard_table regclass, shards integer, bounded boolean, initial bigint)
+                   fields jsonb, on_unknown text, shard_table regclass, shards integer, bounded boolean, initial bigint)
     LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'ledger_definitions';
 COMMENT ON FUNCTION advisory_ingest.definitions IS
     'Internal: the latest definitions: all, those of a kind, one by name, or those that use a relation.';
@@ -22,9 +22,9 @@ CREATE FUNCTION advisory_ingest.unchanged() RETURNS interval
 COMMENT ON FUNCTION advisory_ingest.unchanged IS
     'The default for "remember" in the alter functions, where null means for ever.';
 
-CREATE FUNCTION advisory_ingest.prepare_grant(kind text, name text, role name) RETURNS regclass
+CREATE FUNCTION advisory_ingest.lock_for_grant(kind text, name text, role name) RETURNS regclass
     LANGUAGE c AS 'MODULE_PATHNAME', 'ledger_lock_definition';
-COMMENT ON FUNCTION advisory_ingest.prepare_grant IS
+COMMENT ON FUNCTION advisory_ingest.lock_for_grant IS
     'Internal: locks a stream or counter that the caller owns, and returns its table of pages.';
 
 CREATE FUNCTION advisory_ingest.grant_schemas(role name, target regclass DEFAULT NULL) RETURNS void

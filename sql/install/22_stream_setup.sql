@@ -11,7 +11,9 @@ CREATE FUNCTION advisory_ingest.create_stream(
     on_mismatch   text     DEFAULT 'ignore',
     on_error      text     DEFAULT 'error',
     columns       text[]   DEFAULT NULL,
-    if_not_exists boolean  DEFAULT false)
+    if_not_exists boolean  DEFAULT false,
+    fields        jsonb    DEFAULT NULL,
+    on_unknown    text     DEFAULT 'error')
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'stream_create';
 COMMENT ON FUNCTION advisory_ingest.create_stream IS
     'Creates a stream into a table, whose present keys it learns, or for keys only.';
@@ -21,7 +23,9 @@ CREATE FUNCTION advisory_ingest.alter_stream(
     remember    interval DEFAULT advisory_ingest.unchanged(),
     on_mismatch text     DEFAULT NULL,
     on_error    text     DEFAULT NULL,
-    columns     text[]   DEFAULT '{""}')
+    columns     text[]   DEFAULT '{""}',
+    fields      jsonb    DEFAULT '"unchanged"',
+    on_unknown  text     DEFAULT NULL)
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'stream_alter';
 COMMENT ON FUNCTION advisory_ingest.alter_stream IS 'Changes the settings that are named, without blocking writers.';
 
@@ -35,7 +39,7 @@ CREATE VIEW advisory_ingest.streams WITH (security_barrier) AS
            ARRAY(SELECT format_type(type, modifier)
                  FROM unnest(d.key_types, d.key_modifiers) k (type, modifier)) AS key_types,
            d.payload, d.remember, d.on_mismatch, d.on_error, d.columns, pg_get_userbyid(s.owner) AS owner,
-           s.state, s.log_bytes, s.index_bytes, s.accepted, s.duplicates
+           s.state, s.log_bytes, s.index_bytes, s.accepted, s.duplicates, d.fields, d.on_unknown
     FROM advisory_ingest.definitions('stream') d, advisory_ingest.status_of(d.kind, d.name) s;
 COMMENT ON VIEW advisory_ingest.streams IS 'Each stream''s settings, size, state and counts.';
 GRANT SELECT ON advisory_ingest.streams TO PUBLIC;

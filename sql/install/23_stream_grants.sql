@@ -38,12 +38,12 @@ CREATE FUNCTION advisory_ingest.grant_stream(name text, role name)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    pages CONSTANT regclass := advisory_ingest.prepare_grant('stream', name, role);
+    pages CONSTANT regclass := advisory_ingest.lock_for_grant('stream', name, role);
     target CONSTANT regclass := (SELECT d.target FROM advisory_ingest.definitions('stream', name) d);
     needed text;
 BEGIN
     EXECUTE format('GRANT INSERT ON %s TO %I', pages, role);
-    PERFORM advisory_ingest.grant_schemas(role, target);
+    PERFORM advisory_ingest.grant_schemas(role, target), advisory_ingest.grant_inlets(name);
 
     FOR needed IN
         SELECT format('INSERT ON %s', target) WHERE target IS NOT NULL
@@ -68,7 +68,7 @@ DECLARE
     stream record;
     granted text;
 BEGIN
-    EXECUTE format('REVOKE INSERT ON %s FROM %I', advisory_ingest.prepare_grant('stream', name, role), role);
+    EXECUTE format('REVOKE INSERT ON %s FROM %I', advisory_ingest.lock_for_grant('stream', name, role), role);
     SELECT * INTO stream FROM advisory_ingest.definitions('stream', name);
     IF stream.target IS NULL THEN
         RETURN;
@@ -79,6 +79,8 @@ BEGIN
             SELECT s.key FROM advisory_ingest.definitions(of_relation => stream.target) s
             JOIN pg_class pages ON pages.oid = s.pages
             WHERE s.target = stream.target AND advisory_ingest.is_granted(pages.relacl, role, 'INSERT'))
+        SELECT format('INSERT ON %s', inlet) FROM advisory_ingest.inlets_of(name) inlet
+        UNION
         SELECT format('INSERT ON %s', stream.target) WHERE NOT EXISTS (TABLE remaining)
         UNION
         -- 0.1.0 granted no INSERT on the columns, so the key and its present indexes stand in.

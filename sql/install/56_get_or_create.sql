@@ -30,3 +30,9 @@ RETURNS TABLE (created boolean, stored anyelement)
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
 COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, anycompatiblearray, regclass) IS
     'get_or_create for drivers that send an array of objects';
+
+CREATE FUNCTION @extschema@.get_or_create(template anyelement, rows bytea, index regclass DEFAULT NULL)
+RETURNS TABLE (created boolean, stored anyelement)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create';
+COMMENT ON FUNCTION @extschema@.get_or_create(anyelement, bytea, regclass) IS
+    'get_or_create for the bytes of a file';

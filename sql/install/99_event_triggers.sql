@@ -10,12 +10,12 @@ CREATE EVENT TRIGGER advisory_ingest_before ON ddl_command_start
     WHEN TAG IN ('CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'ALTER FOREIGN TABLE',
                  'ALTER INDEX', 'ALTER TYPE', 'DROP TABLE', 'DROP INDEX', 'DROP EXTENSION')
     EXECUTE FUNCTION advisory_ingest.follow_ddl();
--- Each command of the first line can rename a table's column. The others can make an overload.
+-- Each command of the first line can rename a table's column. The others can make an overload or a definition.
 CREATE EVENT TRIGGER advisory_ingest_after ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER TYPE',
                  'CREATE FUNCTION', 'CREATE PROCEDURE', 'CREATE AGGREGATE', 'CREATE TYPE', 'CREATE DOMAIN',
                  'ALTER FUNCTION', 'ALTER PROCEDURE', 'ALTER AGGREGATE', 'ALTER ROUTINE', 'ALTER DOMAIN',
-                 'ALTER EXTENSION')
+                 'ALTER EXTENSION', 'CREATE TRIGGER')
     EXECUTE FUNCTION advisory_ingest.follow_ddl();
 CREATE EVENT TRIGGER advisory_ingest_drops ON sql_drop EXECUTE FUNCTION advisory_ingest.follow_ddl();
 ALTER EVENT TRIGGER advisory_ingest_before ENABLE ALWAYS;

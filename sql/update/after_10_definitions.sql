@@ -5,8 +5,8 @@ SELECT s.name, s.target, CASE WHEN s.name = 'default' THEN e.names[1:1] ELSE s.k
        CASE WHEN s.name = 'default' THEN e.names[2] ELSE s.payload END,
        s.remember, s.on_mismatch, s.on_error, s.columns
 FROM advisory_ingest.stream_settings s,
-     (SELECT array_agg(CASE WHEN NOT attisdropped THEN attname::text END ORDER BY attnum) AS names
-      FROM pg_attribute WHERE attrelid = 'advisory_ingest.events'::regclass AND attnum > 0) e;
+     LATERAL (SELECT array_agg(CASE WHEN NOT attisdropped THEN attname::text END ORDER BY attnum) AS names
+              FROM pg_attribute WHERE attrelid = s.target AND attnum > 0) e;
 INSERT INTO advisory_ingest.counter_registry TABLE advisory_ingest.counter_settings;
 
 DROP VIEW advisory_ingest.stream_settings, advisory_ingest.own_stream_registry,
@@ -14,8 +14,22 @@ DROP VIEW advisory_ingest.stream_settings, advisory_ingest.own_stream_registry,
     advisory_ingest.own_counter_registry, advisory_ingest.expiring_ledgers;
 DROP FUNCTION advisory_ingest.streams_of_altered_tables, advisory_ingest.lost_columns,
     advisory_ingest.check_stream_settings;
-ALTER EXTENSION advisory_ingest DROP TABLE advisory_ingest.old_stream_registry;
-ALTER EXTENSION advisory_ingest DROP TABLE advisory_ingest.old_counter_registry;
+
+-- The tables that were dumped as members, under whatever names they have now, and the defaults' others.
+DO $$
+DECLARE
+    member regclass;
+BEGIN
+    FOR member IN
+        SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'advisory_ingest'
+        UNION SELECT pages FROM advisory_ingest.definitions() WHERE name = 'default'
+        EXCEPT SELECT 'advisory_ingest.shard'::regclass
+    LOOP
+        EXECUTE format('ALTER EXTENSION advisory_ingest DROP TABLE %s', member);
+    END LOOP;
+END
+$$;
+ALTER EXTENSION advisory_ingest DROP VIEW advisory_ingest.default_totals;
 DROP TABLE advisory_ingest.old_stream_registry, advisory_ingest.old_counter_registry;
 DROP FUNCTION advisory_ingest.change_remember, advisory_ingest.check_key_type, advisory_ingest.check_remember,
     advisory_ingest.check_shards, advisory_ingest.check_stream_target, advisory_ingest.create_counter_storage,

@@ -30,7 +30,8 @@ std::optional<LedgerDefinition> definition_on(Oid pages) {
     LedgerDefinition definition{{"", ""}, pages};
     triggers_of(pages).for_each([&](HeapTuple row, TupleDesc description) {
         const auto &trigger = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
-        const std::string_view name = NameStr(trigger.tgname);
+        const std::string_view name =
+            trigger.tgfoid == LedgerDefinition::marker_function() ? NameStr(trigger.tgname) : "";
         if (name == "settings")
             read_settings(row, description, definition);
         for (const auto &[link, table] : links)
@@ -127,11 +128,15 @@ LedgerDefinition LedgerDefinition::read_complete(LedgerName name, Dependencies &
     }
 }
 
+Oid LedgerDefinition::marker_function() {
+    return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("definition"),
+                           PointerGetDatum(buildoidvector(nullptr, 0)),
+                           ObjectIdGetDatum(get_namespace_oid(storage_schema, false)));
+}
+
 Vector<LedgerDefinition> LedgerDefinition::all() {
-    List *function = lappend(lappend(NIL, makeString(pstrdup(storage_schema))),
-                             makeString(pstrdup("definition")));
     Vector<LedgerDefinition> definitions;
-    for_each_trigger_using(ProcedureRelationId, LookupFuncName(function, 0, nullptr, false),
+    for_each_trigger_using(ProcedureRelationId, marker_function(),
                            [&](const FormData_pg_trigger &trigger) {
                                CHECK_FOR_INTERRUPTS();
                                add_if_settings(trigger, definitions);
@@ -150,7 +155,7 @@ Vector<LedgerDefinition> LedgerDefinition::of_table(Oid table) {
     return definitions;
 }
 
-// The right to make a link is less than ownership.
+// A table that has changed hands can still have a link from its old owner.
 std::optional<LedgerDefinition> LedgerDefinition::of_log(Oid log) {
     std::optional<LedgerDefinition> found;
     for (const LedgerDefinition &definition : of_table(log))

@@ -44,6 +44,9 @@ struct LedgerDefinition : LedgerName {
     Oid shards = InvalidOid;
     List *settings = NIL; // of strings such as "remember=7 days"
 
+    // That of the triggers. InvalidOid until the extension has been updated.
+    static Oid marker_function();
+
     static std::optional<LedgerDefinition> named(LedgerName name);
     static Vector<LedgerDefinition> all();
     // Those of which it is the table of pages, or which have a link to it.

@@ -3,6 +3,7 @@
 #include "ledger/ledger_setup.h"
 #include "server/catalog.h"
 #include "server/list.h"
+#include "server/restore.h"
 #include "server/scopes.h"
 #include "server/statement.h"
 
@@ -52,9 +53,10 @@ void drop_with_target(const LedgerDefinition &ledger, DropBehavior behavior) {
     });
 }
 
-void make_way_for_table(const CreateStmt &command) {
+void drop_unused_in_restore(const CreateStmt &command) {
     const char *schema = command.relation->schemaname;
-    if (command.if_not_exists || schema == nullptr || strcmp(schema, storage_schema) != 0)
+    if (!may_be_restoring() || command.if_not_exists || schema == nullptr ||
+        strcmp(schema, storage_schema) != 0)
         return;
     const Oid existing = RangeVarGetRelid(command.relation, NoLock, true);
     if (!OidIsValid(existing) || !compat::owns_relation(existing, GetUserId()))
@@ -80,7 +82,7 @@ void require_no_data(const LedgerDefinition &ledger) {
                     errhint("Empty the table, or use DROP ... CASCADE to drop the rows too."));
 }
 
-void make_way_for_drop(const DropStmt &command) {
+void drop_with_extension(const DropStmt &command) {
     const auto is_ours = [](const ListCell &name) {
         return strcmp(strVal(lfirst(&name)), "advisory_ingest") == 0;
     };
@@ -90,7 +92,8 @@ void make_way_for_drop(const DropStmt &command) {
         return;
     for (const LedgerName name : defaults)
         if (const std::optional<LedgerDefinition> ledger = LedgerDefinition::named(name)) {
-            if (command.behavior != DROP_CASCADE)
+            // pg_restore --clean is about to put the dump's rows in their place.
+            if (command.behavior != DROP_CASCADE && !is_surely_restoring())
                 require_no_data(*ledger);
             drop_with_target(*ledger, command.behavior);
         }
@@ -98,11 +101,11 @@ void make_way_for_drop(const DropStmt &command) {
 
 } // namespace
 
-void make_way_for(Node *command) {
+void drop_defaults_before(Node *command) {
     if (IsA(command, CreateStmt))
-        make_way_for_table(*castNode(CreateStmt, command));
+        drop_unused_in_restore(*castNode(CreateStmt, command));
     else if (IsA(command, DropStmt))
-        make_way_for_drop(*castNode(DropStmt, command));
+        drop_with_extension(*castNode(DropStmt, command));
 }
 
 } // namespace advisory_ingest

@@ -11,6 +11,6 @@
 namespace advisory_ingest {
 
 // Before the command.
-void make_way_for(Node *command);
+void drop_defaults_before(Node *command);
 
 } // namespace advisory_ingest

@@ -3,7 +3,7 @@
 // Most commands are about tables that the extension has nothing to do with. So each part looks at
 // the command first, then at the catalogs, and locks nothing unless it finds something of ours.
 #include "ddl/default_ledgers.h"
-#include "ddl/own_objects.h"
+#include "ddl/self_protection.h"
 #include "guard/guard_ddl.h"
 #include "stream/target_ddl.h"
 
@@ -12,12 +12,14 @@ namespace advisory_ingest {
 namespace {
 
 void before_command(Node *command) {
-    make_way_for(command);
+    drop_defaults_before(command);
+    stream::before_command(command);
     guard::before_command(command);
 }
 
 void after_command(Node *command) {
     refuse_overloads(command);
+    refuse_forged_definition(command);
     guard::after_command(command);
     stream::after_command(command);
     keep_triggers_firing(command);

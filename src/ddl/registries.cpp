@@ -28,6 +28,8 @@ SQL_FUNCTION(define_from_registry) {
             definition.set(column.data(), field, type);
     }
 
+    if (definition.is_stream())
+        definition.set("on_unknown", "error");
     definition.pages = definition.find("pages");
     definition.log = definition.find("log");
     definition.shards = definition.find("shards");
@@ -37,7 +39,7 @@ SQL_FUNCTION(define_from_registry) {
     if (OidIsValid(definition.pages))
         with_fixed_search_path([&] {
             definition.store();
-            hide_as_target_does(definition);
+            copy_row_security(definition);
         });
     return PointerGetDatum(nullptr);
 }

@@ -115,16 +115,18 @@ void require_unique_rows(const KeyedTable &table, Partition partition, bool null
     table_close(relation, NoLock);
 }
 
-void check_new_partition(Oid parent, const RangeVar *partition) {
+void check_new_partition(Oid parent, const AlterTableCmd &action) {
     for (const GuardDefinition &guard : guards_over(parent, keep_out_writers)) {
+        const Oid partition = attached_partition(parent, action);
         const Oid index = find_index(guard.table, guard.index);
         if (!OidIsValid(valid_copy_of(guard.table, index)))
             continue;
         const KeyedTable table(*create<Dependencies>(), guard.table, index);
-        const List *new_tables =
-            find_all_inheritors(RangeVarGetRelid(partition, NoLock, false), NoLock, nullptr);
+        const List *new_tables = find_all_inheritors(partition, NoLock, nullptr);
         with_error_context(
-            [&] { errcontext("checking the rows of new partition \"%s\"", partition->relname); },
+            [&] {
+                errcontext("checking the rows of new partition \"%s\"", get_rel_name(partition));
+            },
             [&] {
                 as_role(owner_of(guard.table), [&] {
                     for (const ListCell &cell : cells(new_tables))
@@ -255,17 +257,15 @@ void before_alter(const AlterTableStmt &command) {
 
 void after_alter(const AlterTableStmt &command) {
     check_rewritten_keys(command);
-    const Oid table = find_own_relation(command.relation);
-    if (!OidIsValid(table) || command.objtype == OBJECT_INDEX)
-        return;
+    const auto table = [&] { return altered_object(reinterpret_cast<const Node *>(&command)); };
     for (const ListCell &cell : cells(command.cmds)) {
         const auto *action = lfirst_node(AlterTableCmd, &cell);
         const AlterTableType type = action->subtype;
         if (type == AT_AttachPartition)
-            check_new_partition(table, castNode(PartitionCmd, action->def)->name);
+            check_new_partition(table(), *action);
         else if (type == AT_DisableTrig || type == AT_DisableTrigAll ||
                  type == AT_DisableTrigUser || type == AT_EnableReplicaTrig)
-            forget_clean_ups(table, action->name);
+            forget_clean_ups(table(), action->name);
     }
 }
 

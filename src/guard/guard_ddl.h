@@ -1,7 +1,7 @@
 // Keeping guards sound through other people's DDL.
 #pragma once
 
-#include "catalog/dropped_objects.h"
+#include "catalog/ddl_results.h"
 
 namespace advisory_ingest::guard {
 

@@ -3,14 +3,10 @@
 #pragma once
 
 #include "probe/keyed_table.h"
+#include "server/restore.h"
 #include "server/row_security.h"
 
 namespace advisory_ingest::guard {
-
-// Every dump turns this off, to say that objects may come before what they use.
-inline bool may_be_restoring() {
-    return !check_function_bodies;
-}
 
 // Call when the transaction detaches or drops a partition of the guarded table.
 void note_partition_leaving(Oid table);

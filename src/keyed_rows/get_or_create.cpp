@@ -237,14 +237,10 @@ private:
 };
 
 std::span<WantedRow> read_rows(const KeyedRows &table, const Argument &rows) {
-    Conversion &to_jsonb = *create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value);
-    const Argument objects = split_rows(rows, to_jsonb, false);
+    const Argument objects = split_rows(rows);
     const std::span<WantedRow> wanted = allocate<WantedRow>(objects.size());
     objects.for_each([&](size_t i) {
-        if (objects.nulls[i])
-            objects.position(i).raise_null();
-        wanted[i] = table.read_object(
-            DatumGetJsonbP(to_jsonb.from(objects.type, objects.values[i])), objects.position(i));
+        wanted[i] = table.read_object(object_at(objects, i), objects.position(i));
     });
     return wanted;
 }

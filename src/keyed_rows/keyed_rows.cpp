@@ -23,20 +23,6 @@ Expression *foreseeable_default(Relation table, AttrNumber number) {
     return contain_volatile_functions(value) ? nullptr : create<Expression>(value);
 }
 
-// jsonb_populate_record(a row of nulls, $1). With a null for the row, it would try each absent
-// field against the NOT NULL of its domain.
-Expression *make_object_to_row(TupleDesc description) {
-    const Row nulls = row_of_nulls(description);
-    const Datum row =
-        HeapTupleGetDatum(heap_form_tuple(description, nulls.values.data(), nulls.nulls.data()));
-    List *arguments =
-        lappend(NIL, makeConst(description->tdtypeid, -1, InvalidOid, -1, row, false, false));
-    return create<Expression>(
-        reinterpret_cast<Node *>(makeFuncExpr(F_JSONB_POPULATE_RECORD, description->tdtypeid,
-                                              lappend(arguments, Expression::input(JSONBOID)),
-                                              InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)));
-}
-
 // Only the key's own index is an arbiter, so that other violations are still raised.
 const char *on_conflict_clause(Relation index) {
     const char *clause = "";
@@ -99,9 +85,12 @@ KeyedRows::KeyedRows(Dependencies &dependencies, Oid table, Oid named_index) {
     read_index(relation, index_relation, nulls_distinct);
     // Or the call would deadlock with REINDEX TABLE when it comes to write.
     index_close(index_relation, AccessShareLock);
+    for (AttrNumber number = 1; number <= description_->natts; number++)
+        if (!TupleDescAttr(description_, number - 1)->attisdropped)
+            columns_.push_back(SettableColumn::of(relation, number));
+    row_reader_ = create<RowReader>(relation, columns_, RowReader::Options{});
     table_close(relation, NoLock);
 
-    object_to_row_ = make_object_to_row(description_);
     scratch_row_ = MakeSingleTupleTableSlot(description_, &TTSOpsVirtual);
 }
 
@@ -161,31 +150,18 @@ WantedRow KeyedRows::read_key(const Argument &key) const {
 }
 
 WantedRow KeyedRows::read_object(Jsonb *object, const Position &position) const {
-    JsonbValue field;
-    if (JsonbExtractScalar(&object->root, &field) && field.type == jbvNull)
-        position.raise_null();
-    if (!JB_ROOT_IS_OBJECT(object))
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                errmsg("%s must be a JSON object", position.describe()));
-
+    Vector<Cell> cells;
+    row_reader_->read(object, position, cells);
     WantedRow wanted{row_of_nulls(description_)};
-    JsonbIterator *fields = JsonbIteratorInit(&object->root);
-    while (const JsonbIteratorToken token = JsonbIteratorNext(&fields, &field, true)) {
-        if (token != WJB_KEY)
-            continue;
-        const char *name = pnstrdup(field.val.string.val, field.val.string.len);
-        const int number = SPI_fnumber(description_, name);
-        if (number <= 0)
-            ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-                    errmsg("column \"%s\" of relation \"%s\" does not exist", name,
-                           get_rel_name(table_->table())));
-        wanted.given = bms_add_member(wanted.given, number);
+    for (const Cell &cell : cells) {
+        const SettableColumn &column = columns_[cell.column];
+        // The statement takes a value of a domain for checked.
+        if (cell.is_null && column.type.type != column.conversion->base_type())
+            domain_check(0, true, column.type.type, nullptr, nullptr);
+        wanted.row.values[column.number - 1] = cell.value;
+        wanted.row.nulls[column.number - 1] = cell.is_null;
+        wanted.given = bms_add_member(wanted.given, column.number);
     }
-
-    HeapTupleData tuple{};
-    tuple.t_data = DatumGetHeapTupleHeader(object_to_row_->evaluate(JsonbPGetDatum(object)).value);
-    tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
-    heap_deform_tuple(&tuple, description_, wanted.row.values.data(), wanted.row.nulls.data());
     compute_key(wanted, position);
     return wanted;
 }

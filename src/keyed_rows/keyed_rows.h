@@ -3,6 +3,7 @@
 
 #include "keyed_rows/index_choice.h"
 #include "keys/key_reader.h"
+#include "keys/row_reader.h"
 #include "probe/keyed_table.h"
 #include "server/insertion.h"
 
@@ -67,7 +68,8 @@ private:
     InsertPlans *insert_plans_;
     const char *return_row_;
     const char *return_id_ = nullptr;
-    Expression *object_to_row_;
+    Vector<SettableColumn> columns_;
+    RowReader *row_reader_;
     KeyMaker *keys_ = nullptr;
     KeyReader *key_reader_ = nullptr;
     TupleTableSlot *scratch_row_;

@@ -15,6 +15,8 @@ Oid argument_type(FunctionCallInfo fcinfo, int number, const char *name) {
 } // namespace
 
 const char *Position::describe() const {
+    if (is_inlet)
+        return psprintf("row %zu of inlet \"%s\"", index.value_or(0) + 1, argument);
     return index ? psprintf("argument \"%s\" at position %zu", argument, *index + 1)
                  : psprintf("argument \"%s\"", argument);
 }

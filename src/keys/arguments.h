@@ -10,6 +10,7 @@ namespace advisory_ingest {
 struct Position {
     const char *argument;
     std::optional<size_t> index; // from 0; none for a single value
+    bool is_inlet = false;       // whose name stands for the argument's
 
     const char *describe() const;
     [[noreturn]] void raise_null() const;
@@ -22,6 +23,7 @@ struct Argument {
     std::span<bool> nulls;
     bool is_batch;
     bool is_row = type_is_rowtype(type);
+    std::optional<size_t> rows_before = {}; // for the rows of an inlet, in the same statement
 
     static Argument single(FunctionCallInfo fcinfo, int number, const char *name);
     // Takes an array, or a text that holds an array literal.
@@ -31,7 +33,8 @@ struct Argument {
     size_t size() const { return values.size(); }
     NullableDatum operator[](size_t index) const { return {values[index], nulls[index]}; }
     Position position(size_t index) const {
-        return {name, is_batch ? std::optional(index) : std::nullopt};
+        return {name, is_batch ? std::optional(rows_before.value_or(0) + index) : std::nullopt,
+                rows_before.has_value()};
     }
     void require_same_size(const Argument &other) const;
 
@@ -55,6 +58,12 @@ inline Oid required_oid(FunctionCallInfo fcinfo, int number, const char *name) {
     return DatumGetObjectId(required_argument(fcinfo, number, name));
 }
 const char *required_string(FunctionCallInfo fcinfo, int number, const char *name);
+
+// Of a text or bytea.
+inline std::string_view bytes_of(Datum value) {
+    const varlena *flat = PG_DETOAST_DATUM_PACKED(value);
+    return {VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat)};
+}
 
 // False for a null.
 inline bool is_true(FunctionCallInfo fcinfo, int number) {

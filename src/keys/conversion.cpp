@@ -8,10 +8,6 @@ bool is_one_of(Oid type, std::initializer_list<Oid> types) {
     return std::ranges::find(types, type) != types.end();
 }
 
-bool is_integer(Oid type) {
-    return is_one_of(type, {INT2OID, INT4OID, INT8OID});
-}
-
 bool is_string(Oid type) {
     return type == UNKNOWNOID || TypeCategory(type) == TYPCATEGORY_STRING;
 }

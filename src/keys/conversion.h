@@ -10,6 +10,10 @@ struct ColumnType {
     int32 typmod = -1;
 };
 
+inline bool is_integer(Oid type) {
+    return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
 // Converts values of any type to one column type, as an assignment would, except that strings are
 // read as literals. It remembers how, in the memory context in which it was made.
 class Conversion {

@@ -1,11 +1,85 @@
 #include "keys/json_rows.h"
 
 #include "keys/keys.h"
-#include "server/statement.h"
 
 namespace advisory_ingest {
 
 namespace {
+
+constexpr std::string_view white_space = " \t\r\n";
+constexpr std::string_view line_ends = "\r\n";
+
+std::string_view trimmed(std::string_view text) {
+    text.remove_prefix(std::min(text.size(), text.find_first_not_of(white_space)));
+    return {text.data(), text.find_last_not_of(white_space) + 1};
+}
+
+// JSON as it was sent: a bytea holds UTF-8, and anything else text in the database's encoding.
+struct Source {
+    std::string_view text;
+    int encoding;
+
+    static Source of(Datum value, Oid type) {
+        const Oid base = getBaseType(type);
+        const int encoding = base == BYTEAOID ? PG_UTF8 : GetDatabaseEncoding();
+        const std::string_view all = base == BYTEAOID || base == TEXTOID
+                                         ? bytes_of(value)
+                                         : std::string_view(value_as_text(value, type));
+        if (base == BYTEAOID && (all.starts_with("\xFF\xFE") || all.starts_with("\xFE\xFF")))
+            ereport(ERROR, errcode(ERRCODE_CHARACTER_NOT_IN_REPERTOIRE),
+                    errmsg("JSON must be in UTF-8, not in UTF-16"));
+        return {trimmed(without_byte_order_mark(all, encoding)), encoding};
+    }
+
+    Jsonb *parse() const {
+        // Bytes have not been checked, and can have a zero among them.
+        char *copy = static_cast<char *>(memcpy(palloc(text.size() + 1), text.data(), text.size()));
+        copy[text.size()] = '\0';
+        char *converted = pg_any_to_server(copy, static_cast<int>(text.size()), encoding);
+        return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(converted)));
+    }
+
+    // Calls visit(text) for each value at that depth of brackets, until it returns false. False if
+    // the text does not come out even. The lexer alone takes any depth, and any escaped character.
+    template <typename Visit>
+    bool for_each_value(int depth, Visit visit) const {
+        JsonLexContext *lexer = compat::make_json_lexer(text, encoding);
+        const char *start = nullptr;
+        for (int open = 0; json_lex(lexer) == JSON_SUCCESS;) {
+            CHECK_FOR_INTERRUPTS();
+            const JsonTokenType token = lexer->token_type;
+            if (token == JSON_TOKEN_END)
+                return open == 0;
+            if (open == depth)
+                start = lexer->token_start;
+            const bool closes = token == JSON_TOKEN_OBJECT_END || token == JSON_TOKEN_ARRAY_END;
+            open += token == JSON_TOKEN_OBJECT_START || token == JSON_TOKEN_ARRAY_START ? 1 : 0;
+            open -= closes ? 1 : 0;
+            const bool opens_level = open == depth && token == JSON_TOKEN_ARRAY_START;
+            if (open == depth && !opens_level && token != JSON_TOKEN_COMMA &&
+                !visit(std::string_view(start != nullptr ? start : lexer->token_start,
+                                        lexer->token_terminator)))
+                return true;
+        }
+        return false;
+    }
+};
+
+// Texts that are parsed one by one.
+class Pieces {
+public:
+    void add(std::string_view piece) {
+        values_.push_back(PointerGetDatum(
+            cstring_to_text_with_len(piece.data(), static_cast<int>(piece.size()))));
+    }
+    Argument as_argument(const Argument &whole) const {
+        return {whole.name, getBaseType(whole.type) == BYTEAOID ? Oid{BYTEAOID} : Oid{TEXTOID},
+                values_, allocate_zeroed<bool>(values_.size()), true};
+    }
+
+private:
+    Vector<Datum> values_;
+};
 
 Argument elements_of(Jsonb *rows, const char *name) {
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot see that parsing has run.
@@ -33,50 +107,118 @@ Argument elements_of(Jsonb *rows, const char *name) {
     return elements;
 }
 
-// The json type checks only the syntax, and so takes what jsonb refuses, such as \u0000.
-Argument texts_of(const char *rows, const char *name) {
-    Datum texts = 0;
-    with_spi([&] {
-        Statement::make("SELECT ARRAY(SELECT pg_catalog.json_array_elements($1::pg_catalog.json))",
-                        {TEXTOID})
-            ->run({CStringGetTextDatum(rows)});
-        texts = PointerGetDatum(DatumGetArrayTypePCopy(result_field(0, 0).value_or(0)));
+// One object a line, so that a broken one takes no other with it. Nothing if the text is one value.
+// Objects that are spread over lines are never cut at those: an inner one could pass for an event.
+std::optional<Pieces> split_objects(const Source &source) {
+    const size_t line_end = source.text.find_first_of(line_ends);
+    if (line_end == std::string_view::npos)
+        return std::nullopt;
+    size_t first_size = 0;
+    source.for_each_value(0, [&](std::string_view value) {
+        first_size = value.size();
+        return false;
     });
-    return Argument::of_array(texts, name);
+    if (first_size == source.text.size())
+        return std::nullopt;
+
+    Pieces pieces;
+    std::string_view rest = source.text;
+    const bool is_spread = first_size > line_end || trimmed({rest.data(), line_end}) == "{";
+    if (is_spread) {
+        source.for_each_value(0, [&](std::string_view value) {
+            pieces.add(value);
+            rest = {value.end(), rest.end()};
+            return true;
+        });
+        if (!rest.empty())
+            pieces.add(rest);
+        return pieces;
+    }
+    while (!rest.empty()) {
+        CHECK_FOR_INTERRUPTS();
+        const std::string_view line(rest.data(),
+                                    std::min(rest.size(), rest.find_first_of(line_ends)));
+        pieces.add(line);
+        rest = trimmed({line.end(), rest.end()});
+    }
+    return pieces;
+}
+
+// Some drivers send a list of objects so.
+bool is_sql_array(std::string_view text) {
+    return (text.starts_with("{\"{") || text.starts_with("{NULL")) &&
+           (text.ends_with("}\"}") || text.ends_with("NULL}"));
 }
 
 } // namespace
 
-Argument split_rows(const Argument &rows, Conversion &to_jsonb, bool keep_broken) {
+std::string_view without_byte_order_mark(std::string_view text, int encoding) {
+    constexpr std::string_view mark = "\xEF\xBB\xBF";
+    if ((encoding == PG_UTF8 || encoding == PG_SQL_ASCII) && text.starts_with(mark))
+        text.remove_prefix(mark.size());
+    return text;
+}
+
+std::string_view trimmed_json(std::string_view text) {
+    return trimmed(without_byte_order_mark(text, GetDatabaseEncoding()));
+}
+
+Argument split_rows(const Argument &rows, bool (*is_fault_of_one)(int sqlstate)) {
     if (rows.nulls[0])
         rows.position(0).raise_null();
-    const Datum value = rows.values[0];
     if (type_is_array_domain(rows.type))
-        return Argument::of_array(value, rows.name);
+        return Argument::of_array(rows.values[0], rows.name);
+    if (getBaseType(rows.type) == JSONBOID)
+        return elements_of(DatumGetJsonbP(rows.values[0]), rows.name);
+
+    const Source source = Source::of(rows.values[0], rows.type);
+    if (source.text.empty())
+        return Pieces().as_argument(rows);
+    if (rows.type != BYTEAOID && is_sql_array(source.text))
+        return Argument::of_array(
+            OidInputFunctionCall(F_ARRAY_IN, pnstrdup(source.text.data(), source.text.size()),
+                                 TEXTOID, -1),
+            rows.name);
+    const bool is_array = source.text.starts_with('[');
+    if (const std::optional<Pieces> objects = is_array ? std::nullopt : split_objects(source))
+        return objects->as_argument(rows);
 
     Jsonb *parsed = nullptr;
     const auto parse = [&] {
         with_error_context([&] { errcontext("reading %s", rows.position(0).describe()); },
-                           [&] { parsed = DatumGetJsonbP(to_jsonb.from(rows.type, value)); });
+                           [&] { parsed = source.parse(); });
         return true;
     };
-    if (rows.type == JSONBOID) {
+    ErrorData *error = nullptr;
+    if (is_fault_of_one == nullptr)
         parse();
+    else
+        error = in_subtransaction(is_fault_of_one, parse);
+    if (error == nullptr)
         return elements_of(parsed, rows.name);
-    }
 
-    // Some drivers send a list of objects as an SQL array literal.
-    char *text = value_as_text(value, rows.type);
-    const std::string_view start = text + strspn(text, " \t\r\n");
-    if ((start.starts_with("{\"{") || start.starts_with("{NULL")) &&
-        (start.ends_with("}\"}") || start.ends_with("NULL}")))
-        return Argument::of_array(OidInputFunctionCall(F_ARRAY_IN, text, TEXTOID, -1), rows.name);
+    Pieces pieces;
+    const auto add = [&](std::string_view element) {
+        pieces.add(element);
+        return true;
+    };
+    if (!is_array)
+        add(source.text);
+    else if (!source.for_each_value(1, add))
+        ReThrowError(error);
+    return pieces.as_argument(rows);
+}
 
-    if (!keep_broken)
-        parse();
-    else if (in_subtransaction(is_data_exception, parse) != nullptr)
-        return texts_of(start.starts_with('[') ? text : psprintf("[%s]", text), rows.name);
-    return elements_of(parsed, rows.name);
+Jsonb *object_at(const Argument &objects, size_t index) {
+    if (objects.nulls[index])
+        objects.position(index).raise_null();
+    const Datum value = objects.values[index];
+    Jsonb *object =
+        objects.type == JSONBOID ? DatumGetJsonbP(value) : Source::of(value, objects.type).parse();
+    if (!JB_ROOT_IS_OBJECT(object))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("%s must be a JSON object", objects.position(index).describe()));
+    return object;
 }
 
 } // namespace advisory_ingest

@@ -51,8 +51,11 @@ IndexBuildResult *build_on_log(Relation log, Relation index, IndexInfo *info) {
     return no_entries();
 }
 
-bool hear_of_insert(Relation, Datum *, bool *, ItemPointer row, Relation log, IndexUniqueCheck,
+bool hear_of_insert(Relation runs, Datum *, bool *, ItemPointer row, Relation log, IndexUniqueCheck,
                     bool, IndexInfo *) {
+    // A dump of 0.1.0 can bring the keys before the definition. The first user will find them.
+    if (RelationGetNumberOfBlocks(runs) == 0 && !LedgerDefinition::of_log(RelationGetRelid(log)))
+        return false;
     const LedgerStorage &storage = LedgerStorage::cached_for(RelationGetRelid(log));
     MemoryContext scratch = create_scratch_context();
     in_context(scratch, [&] {

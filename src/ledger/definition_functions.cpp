@@ -7,6 +7,11 @@ namespace advisory_ingest {
 
 namespace {
 
+bool is_bad_value(int sqlstate) {
+    return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_DATA_EXCEPTION ||
+           ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+}
+
 Vector<LedgerDefinition> chosen_definitions(FunctionCallInfo fcinfo) {
     if (!PG_ARGISNULL(2)) {
         const Oid relation = PG_GETARG_OID(2);
@@ -61,7 +66,7 @@ SQL_FUNCTION(ledger_definitions) {
                 return;
             // One that its owner has garbled by hand must not take the views of all with it.
             HeapTuple row = nullptr;
-            if (in_subtransaction(is_data_exception, [&] {
+            if (in_subtransaction(is_bad_value, [&] {
                     row = row_of(definition, columns);
                     return true;
                 }) == nullptr)

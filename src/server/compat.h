@@ -201,6 +201,16 @@ inline void update_heap_row(Relation table, ItemPointer old_row, HeapTuple new_r
 #endif
 }
 
+// It leaves escapes as they are.
+inline JsonLexContext *make_json_lexer(std::string_view text, int encoding) {
+#if PG_VERSION_NUM >= 170000
+    return makeJsonLexContextCstringLen(nullptr, text.data(), text.size(), encoding, false);
+#else
+    return makeJsonLexContextCstringLen(const_cast<char *>(text.data()),
+                                        static_cast<int>(text.size()), encoding, false);
+#endif
+}
+
 inline void vacuum_delay() {
 #if PG_VERSION_NUM >= 180000
     vacuum_delay_point(false);

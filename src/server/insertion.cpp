@@ -9,6 +9,10 @@ constexpr size_t max_kept_plans = 64;
 
 constexpr const char *input_name = "input_rows";
 
+// With progress, each input row has its ordinal, and one more that is not inserted marks the end.
+constexpr int32 after_last_row = -1;
+Progress *running = nullptr;
+
 // Spares a batch of large values a copy of itself. Only for types that can be toasted: the
 // functions of others would take the reference for the value.
 Datum by_reference_if_large(Datum value, MemoryContext context) {
@@ -23,17 +27,32 @@ Datum by_reference_if_large(Datum value, MemoryContext context) {
 
 } // namespace
 
+SQL_FUNCTION(note_input_row) {
+    const int32 ordinal = PG_GETARG_INT32(0);
+    // Anybody can call this, a trigger too.
+    if (running != nullptr && ordinal == after_last_row)
+        running->row.reset();
+    else if (running != nullptr && ordinal >= 0 && std::cmp_less(ordinal, running->rows))
+        running->row = ordinal;
+    PG_RETURN_BOOL(ordinal != after_last_row);
+}
+
 InsertPlan InsertPlans::make_plan(const InsertForm &form) const {
     Vector<int> used;
     Vector<Oid> types;
-    TupleDesc input = CreateTemplateTupleDesc(bms_num_members(form.columns));
+    TupleDesc input =
+        CreateTemplateTupleDesc(bms_num_members(form.columns) + (form.has_progress ? 1 : 0));
     for (int column = -1; (column = bms_next_member(form.columns, column)) >= 0;) {
-        const auto [name, type] = columns_[column];
+        const Oid type = columns_[column].type;
         used.push_back(column);
-        TupleDescInitEntry(input, static_cast<AttrNumber>(used.size()), name, type, -1, 0);
+        TupleDescInitEntry(input, static_cast<AttrNumber>(used.size()), psprintf("c%d", column),
+                           type, -1, 0);
         if (form.is_single)
             types.push_back(type);
     }
+
+    if (form.has_progress)
+        TupleDescInitEntry(input, static_cast<AttrNumber>(input->natts), "ordinal", INT4OID, -1, 0);
 
     int parameter = 0;
     const char *names =
@@ -43,8 +62,11 @@ InsertPlan InsertPlans::make_plan(const InsertForm &form) const {
         : form.is_single
             ? psprintf("(%s) VALUES (%s)", names,
                        comma_list(used, [&](int) { return psprintf("$%d", ++parameter); }))
-            : psprintf("(%s) SELECT * FROM %s", names, input_name);
-    return {{bms_copy(form.columns), form.is_single, form.ending},
+            : psprintf("(%s) SELECT %s FROM %s%s", names,
+                       comma_list(used, [](int column) { return psprintf("c%d", column); }),
+                       input_name,
+                       form.has_progress ? " WHERE advisory_ingest.note_input_row(ordinal)" : "");
+    return {{bms_copy(form.columns), form.is_single, form.ending, form.has_progress},
             used,
             input,
             Statement::make(psprintf("INSERT INTO %s AS target %s%s", qualified_name(table_),
@@ -55,7 +77,8 @@ InsertPlan InsertPlans::make_plan(const InsertForm &form) const {
 InsertPlan InsertPlans::plan_for(const InsertForm &form) {
     Assert(form.is_single || !bms_is_empty(form.columns));
     for (const InsertPlan &plan : plans_)
-        if (plan.form.is_single == form.is_single && bms_equal(plan.form.columns, form.columns) &&
+        if (plan.form.is_single == form.is_single && plan.form.has_progress == form.has_progress &&
+            bms_equal(plan.form.columns, form.columns) &&
             strcmp(plan.form.ending, form.ending) == 0)
             return plan;
     if (plans_.size() == max_kept_plans)
@@ -65,23 +88,31 @@ InsertPlan InsertPlans::plan_for(const InsertForm &form) {
 }
 
 Insertion::Insertion(const InsertPlan &plan, int max_kilobytes)
-    : plan_(plan), values_(allocate<Datum>(plan.columns.size())),
-      nulls_(allocate<bool>(plan.columns.size())) {
+    : plan_(plan), values_(allocate<Datum>(plan.input->natts)),
+      nulls_(allocate_zeroed<bool>(plan.input->natts)) {
     if (!plan.form.is_single)
         rows_ = tuplestore_begin_heap(false, false, max_kilobytes);
 }
 
 void Insertion::store_row() {
+    if (plan_.form.has_progress)
+        values_.back() = Int32GetDatum(static_cast<int32>(tuplestore_tuple_count(rows_)));
     for (int i = 0; i < plan_.input->natts; i++)
         if (!nulls_[i] && TupleDescAttr(plan_.input, i)->attstorage != TYPSTORAGE_PLAIN)
             values_[i] = by_reference_if_large(values_[i], context_);
     tuplestore_putvalues(rows_, plan_.input, values_.data(), nulls_.data());
 }
 
-void Insertion::run_into(DestReceiver &receiver) {
+void Insertion::run_into(DestReceiver &receiver, Progress *progress) {
     if (plan_.form.is_single) {
         plan_.statement->run_into(receiver, values_, nulls_);
         return;
+    }
+    if (plan_.form.has_progress) {
+        *progress = {std::nullopt, static_cast<size_t>(tuplestore_tuple_count(rows_))};
+        std::ranges::fill(nulls_.first(plan_.columns.size()), true);
+        values_.back() = Int32GetDatum(after_last_row);
+        tuplestore_putvalues(rows_, plan_.input, values_.data(), nulls_.data());
     }
     EphemeralNamedRelationData input{{pstrdup(input_name), InvalidOid, plan_.input,
                                       ENR_NAMED_TUPLESTORE,
@@ -89,7 +120,12 @@ void Insertion::run_into(DestReceiver &receiver) {
                                      rows_};
     // It leaves SPI's own context current.
     in_context(CurrentMemoryContext, [&] { SPI_register_relation(&input); });
-    plan_.statement->run_into(receiver, {}, {});
+    Progress *const outer = std::exchange(running, plan_.form.has_progress ? progress : nullptr);
+    PG_TRY();
+    { plan_.statement->run_into(receiver, {}, {}); }
+    PG_FINALLY();
+    { running = outer; }
+    PG_END_TRY();
     tuplestore_end(rows_);
 }
 

@@ -5,12 +5,20 @@
 
 namespace advisory_ingest {
 
+// The row that a statement is inserting, which tells whose fault an error is. None before the
+// first, and after the last, while foreign keys are checked.
+struct Progress {
+    std::optional<size_t> row;
+    size_t rows = 0;
+};
+
 // What decides the text of
 //   INSERT INTO table AS target (columns) { VALUES ($1, ...) | SELECT * FROM input_rows } ending
 struct InsertForm {
     const Bitmapset *columns;
     bool is_single;     // for exactly one row, which is quicker; a must if there are no columns
     const char *ending; // lasts as long as the plans
+    bool has_progress = false; // not if it is single
 };
 
 struct InsertPlan {
@@ -51,7 +59,7 @@ public:
     // value_of(column) gives a NullableDatum, whose data must last until the statement has run.
     template <typename ValueOf>
     void add_row(ValueOf value_of) {
-        for (size_t i = 0; i < values_.size(); i++) {
+        for (size_t i = 0; i < plan_.columns.size(); i++) {
             const NullableDatum field = value_of(plan_.columns[i]);
             values_[i] = field.value;
             nulls_[i] = field.isnull;
@@ -64,14 +72,14 @@ public:
     // is stored, and before the next is read. So unless the plan is single, on_result can add more
     // rows; the statement ends when it has read all that there are.
     template <typename OnResult>
-    void run(OnResult on_result) {
+    void run(OnResult on_result, Progress *progress = nullptr) {
         Receiver<OnResult> receiver(on_result);
-        run_into(receiver);
+        run_into(receiver, progress);
     }
 
 private:
     void store_row();
-    void run_into(DestReceiver &receiver);
+    void run_into(DestReceiver &receiver, Progress *progress);
 
     InsertPlan plan_;
     std::span<Datum> values_;

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <initializer_list>
 #include <new>
 #include <numeric>
@@ -52,6 +53,8 @@ extern "C" {
 #include <catalog/pg_database.h>
 #include <catalog/pg_depend.h>
 #include <catalog/pg_extension.h>
+#include <catalog/pg_foreign_server.h>
+#include <catalog/pg_foreign_table.h>
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_language.h>
 #include <catalog/pg_namespace.h>
@@ -60,6 +63,7 @@ extern "C" {
 #include <catalog/pg_trigger.h>
 #include <catalog/pg_type.h>
 #include <commands/comment.h>
+#include <commands/copyfrom_internal.h>
 #include <commands/dbcommands.h>
 #include <commands/defrem.h>
 #include <commands/event_trigger.h>
@@ -70,12 +74,15 @@ extern "C" {
 #include <common/cryptohash.h>
 #include <common/hashfn.h>
 #include <common/int.h>
+#include <common/jsonapi.h>
 #include <common/pg_prng.h>
 #include <common/sha2.h>
 #include <executor/executor.h>
 #include <executor/nodeModifyTable.h>
 #include <executor/spi.h>
 #include <fmgr.h>
+#include <foreign/fdwapi.h>
+#include <foreign/foreign.h>
 #include <funcapi.h>
 #include <lib/stringinfo.h>
 #include <mb/pg_wchar.h>
@@ -85,9 +92,9 @@ extern "C" {
 #include <nodes/pathnodes.h>
 #include <nodes/supportnodes.h>
 #include <optimizer/optimizer.h>
+#include <optimizer/paths.h>
 #include <parser/parse_coerce.h>
 #include <parser/parse_collate.h>
-#include <parser/parse_func.h>
 #include <parser/parse_type.h>
 #include <parser/parsetree.h>
 #include <pgstat.h>
@@ -105,6 +112,7 @@ extern "C" {
 #include <storage/proc.h>
 #include <storage/procarray.h>
 #include <storage/smgr.h>
+#include <tcop/deparse_utility.h>
 #include <tcop/pquery.h>
 #include <tcop/tcopprot.h>
 #include <tcop/utility.h>
@@ -113,9 +121,12 @@ extern "C" {
 #include <utils/builtins.h>
 #include <utils/datum.h>
 #include <utils/fmgroids.h>
+#include <utils/formatting.h>
 #include <utils/guc.h>
 #include <utils/inval.h>
+#include <utils/json.h>
 #include <utils/jsonb.h>
+#include <utils/jsonpath.h>
 #include <utils/lsyscache.h>
 #include <utils/memutils.h>
 #include <utils/numeric.h>
@@ -130,6 +141,7 @@ extern "C" {
 #include <utils/tuplesort.h>
 #include <utils/tuplestore.h>
 #include <utils/typcache.h>
+#include <utils/varlena.h>
 }
 #pragma GCC visibility pop
 

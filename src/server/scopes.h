@@ -31,16 +31,23 @@ void with_fixed_search_path(Body body) {
     AtEOXact_GUC(false, settings_level);
 }
 
-// For printing an expression that is to be read again: names get their schemas, and constants a
-// form that no setting can misread.
+// Runs body with values printed in a form that no setting changes or can misread.
+template <typename Body>
+void with_exact_values(Body body) {
+    const int settings_level = NewGUCNestLevel();
+    for (const auto &[name, value] :
+         {std::pair("DateStyle", "ISO"), std::pair("IntervalStyle", "postgres"),
+          std::pair("TimeZone", "UTC"), std::pair("extra_float_digits", "3"),
+          std::pair("bytea_output", "hex")})
+        set_locally(name, value);
+    body();
+    AtEOXact_GUC(false, settings_level);
+}
+
+// For printing an expression that is to be read again: names get their schemas too.
 template <typename Body>
 void with_exact_output(Body body) {
-    with_fixed_search_path([&] {
-        set_locally("DateStyle", "ISO");
-        set_locally("IntervalStyle", "postgres");
-        set_locally("extra_float_digits", "3");
-        body();
-    });
+    with_fixed_search_path([&] { with_exact_values(body); });
 }
 
 // Runs body with the rights of role, which lends them without trusting the caller's session.
@@ -64,10 +71,6 @@ void as_owner(Oid owner, Body body) {
         body();
     else
         as_role(owner, body);
-}
-
-inline bool is_data_exception(int sqlstate) {
-    return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_DATA_EXCEPTION;
 }
 
 // Runs body in a subtransaction, which is kept if body returns true and undone otherwise. An error

@@ -1,5 +1,6 @@
 #include "stream/events.h"
 
+#include "keys/json_rows.h"
 #include "stream/digest.h"
 #include "stream/target_rights.h"
 
@@ -21,22 +22,41 @@ public:
         events_ = {allocate<uint32>(count),
                    Keys::make(count, stream.key_reader->width()),
                    allocate<int64>(has_digests ? count : 0),
-                   {{}, allocate<Rows::Extent>(inputs.makes_rows() ? count : 0)}};
-        if (inputs.makes_rows())
-            events_.rows.cells.reserve(mul_size(count, events_.keys.width + 1));
+                   {}};
+        if (inputs.makes_rows()) {
+            events_.rows.cells.reserve(inputs.inlet != nullptr
+                                           ? inputs.inlet->rows.cells.size()
+                                           : mul_size(count, events_.keys.width + 1));
+            events_.rows.extents.reserve(count);
+        }
+        if (inputs.inlet != nullptr)
+            match_inlet_columns();
+        if (inputs.inlet != nullptr && has_digests)
+            speller_.emplace(*inputs.inlet);
     }
 
     void read_rest() {
-        with_error_context([&] { errcontext("reading %s", reading_->position(input_).describe()); },
-                           [&] {
-                               for (; input_ < inputs_.size(); input_++) {
-                                   reading_ =
-                                       inputs_.keys != nullptr ? inputs_.keys : inputs_.payloads;
-                                   CHECK_FOR_INTERRUPTS();
-                                   read_one();
-                                   events_.inputs[count_++] = input_;
-                               }
-                           });
+        const auto read_each = [&] {
+            for (; input_ < inputs_.size(); input_++) {
+                reading_ = nullptr;
+                CHECK_FOR_INTERRUPTS();
+                read_one();
+                events_.inputs[count_++] = input_;
+            }
+        };
+        with_error_context(
+            [&] {
+                errcontext("reading %s", (reading_ != nullptr ? reading_->position(input_)
+                                                              : inputs_.position(input_))
+                                             .describe());
+            },
+            [&] { speller_ ? with_exact_values(read_each) : read_each(); });
+    }
+
+    // A policy that fails would do so for every event.
+    bool may_set_aside(int sqlstate) {
+        return std::exchange(is_in_policy_, false) ? is_fault_of_row(sqlstate)
+                                                   : is_fault_of_input(sqlstate);
     }
 
     // After an error; returns the input that caused it.
@@ -51,12 +71,16 @@ private:
     void read_one() {
         const size_t first_cell = events_.rows.cells.size();
         const std::span<Datum> key = events_.keys[count_];
-        if (inputs_.keys == nullptr)
-            read_object(key);
-        else
+        if (inputs_.keys != nullptr)
             stream_.key_reader->read(*inputs_.keys, input_, key);
+        else if (inputs_.inlet != nullptr)
+            read_inlet_row(key);
+        else
+            read_object(key);
+        is_in_policy_ = true;
         if (rights_)
             rights_->require(key);
+        is_in_policy_ = false;
 
         if (!inputs_.makes_rows()) {
             if (!events_.digests.empty())
@@ -65,7 +89,7 @@ private:
         }
         if (inputs_.keys != nullptr)
             read_payload(key);
-        events_.rows.extents[count_] = {first_cell, events_.rows.cells.size()};
+        events_.rows.extents.push_back({first_cell, events_.rows.cells.size()});
     }
 
     void read_payload(Key key) {
@@ -75,7 +99,7 @@ private:
             events_.rows.cells.push_back({part, column++, false});
 
         NullableDatum payload = (*reading_)[input_];
-        if (const TargetColumn *payload_column = stream_.target->payload()) {
+        if (const SettableColumn *payload_column = stream_.target->payload()) {
             if (!payload.isnull)
                 payload.value = payload_column->conversion->from(reading_->type, payload.value);
             events_.rows.cells.push_back({payload.value, column, payload.isnull});
@@ -88,18 +112,69 @@ private:
     }
 
     void read_object(std::span<Datum> key) {
-        const Position position = reading_->position(input_);
-        if (reading_->nulls[input_])
-            position.raise_null();
-        Jsonb *object =
-            DatumGetJsonbP(stream_.to_jsonb->from(reading_->type, reading_->values[input_]));
-        const NullableDatum payload =
-            stream_.row_reader->read(object, position, key, events_.rows.cells);
-        stream_.key_reader->check_size(key, position);
-        if (stream_.target->payload() != nullptr)
-            note_digest(payload);
-        else if (!events_.digests.empty())
+        const size_t first_cell = events_.rows.cells.size();
+        Jsonb *object = object_at(*inputs_.payloads, input_);
+        stream_.target->row_reader().read(object, inputs_.position(input_), events_.rows.cells);
+        if (!take_key_and_digest(first_cell, key))
             events_.digests[count_] = digest_of_jsonb(JsonbPGetDatum(object));
+    }
+
+    // The target has its columns in the same order, but for the key and the payload.
+    void match_inlet_columns() {
+        const std::span<const SettableColumn> columns = stream_.target->columns();
+        TupleDesc description = RelationGetDescr(inputs_.inlet->inlet);
+        inlet_columns_ = allocate_zeroed<const SettableColumn *>(description->natts);
+        size_t at = 0;
+        for (int sent = -1; (sent = bms_next_member(inputs_.inlet->columns, sent)) >= 0;)
+            for (size_t tried = 0; tried < columns.size() && inlet_columns_[sent] == nullptr;
+                 tried++) {
+                if (strcmp(columns[at].name, NameStr(TupleDescAttr(description, sent)->attname)) ==
+                    0)
+                    inlet_columns_[sent] = &columns[at];
+                at = (at + 1) % columns.size();
+            }
+    }
+
+    void read_inlet_row(std::span<Datum> key) {
+        const size_t first_cell = events_.rows.cells.size();
+        for (Cell cell : inputs_.inlet->rows[input_]) {
+            const auto *sent = TupleDescAttr(RelationGetDescr(inputs_.inlet->inlet), cell.column);
+            const SettableColumn *column = inlet_columns_[cell.column];
+            if (column == nullptr)
+                ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+                        errmsg("stream \"%s\" may not set column \"%s\"", stream_.subject.name,
+                               NameStr(sent->attname)));
+            cell.column = column - stream_.target->columns().data();
+            if (!cell.is_null)
+                cell.value = column->conversion->from(sent->atttypid, cell.value);
+            events_.rows.cells.push_back(cell);
+        }
+        if (!take_key_and_digest(first_cell, key))
+            events_.digests[count_] = digest_of_jsonb(
+                DirectFunctionCall1(jsonb_in, CStringGetDatum(speller_->spell(input_))));
+    }
+
+    // From the cells of the present row. False if it needs a digest and has no payload to make one
+    // of.
+    bool take_key_and_digest(size_t first_cell, std::span<Datum> key) {
+        std::array<bool, INDEX_MAX_KEYS> has_part{};
+        bool has_digest = events_.digests.empty();
+        for (const Cell &cell : std::span(events_.rows.cells).subspan(first_cell))
+            if (cell.column < key.size()) {
+                key[cell.column] = cell.value;
+                has_part[cell.column] = !cell.is_null;
+            } else if (cell.column == key.size() && stream_.target->payload() != nullptr) {
+                note_digest({cell.value, cell.is_null});
+                has_digest = true;
+            }
+        for (size_t part = 0; part < key.size(); part++)
+            if (!has_part[part])
+                ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+                        errmsg("key field \"%s\" of %s must not be null or absent",
+                               stream_.target->key()[part].name,
+                               inputs_.position(input_).describe()));
+        stream_.key_reader->check_size(key, inputs_.position(input_));
+        return has_digest;
     }
 
     void note_digest(NullableDatum payload) {
@@ -113,7 +188,10 @@ private:
     Events events_{};
     size_t count_ = 0;
     size_t input_ = 0;
-    const Argument *reading_ = nullptr;
+    const Argument *reading_ = nullptr; // unless it is the one that has the keys
+    bool is_in_policy_ = false;
+    std::span<const SettableColumn *> inlet_columns_; // null for one that may not be set
+    std::optional<RowSpeller> speller_;
 };
 
 } // namespace
@@ -154,7 +232,8 @@ Events Events::read(const Stream &stream, const Inputs &inputs, Rejects *rejects
         reader.read_rest();
         return true;
     };
-    while (ErrorData *error = in_subtransaction(is_fault_of_input, read_rest)) {
+    const auto may_set_aside = [&](int sqlstate) { return reader.may_set_aside(sqlstate); };
+    while (ErrorData *error = in_subtransaction(may_set_aside, read_rest)) {
         rejects->add(reader.skip_input(), *error);
         FreeErrorData(error);
     }

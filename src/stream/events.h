@@ -6,19 +6,6 @@
 
 namespace advisory_ingest {
 
-// What a call was given: keys alone, keys with payloads, or JSON objects in place of both.
-struct Inputs {
-    const Argument *keys;
-    const Argument *payloads;
-    const Argument *fingerprints = nullptr; // only beside keys alone
-
-    size_t size() const { return (keys != nullptr ? keys : payloads)->size(); }
-    bool makes_rows() const { return payloads != nullptr; }
-    Position position(size_t input) const {
-        return (keys != nullptr ? keys : payloads)->position(input);
-    }
-};
-
 // One event for each input that could be read, in input order.
 struct Events {
     std::span<uint32> inputs;

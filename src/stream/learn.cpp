@@ -30,7 +30,7 @@ public:
 
     // A column that was given another type would need its owner's cast.
     bool has_digests() const {
-        const TargetColumn *payload = stream_.target->payload();
+        const SettableColumn *payload = stream_.target->payload();
         const Oid type = payload != nullptr ? payload->conversion->base_type() : InvalidOid;
         return stream_.compares_payloads && (type == JSONBOID || type == JSONOID);
     }
@@ -41,7 +41,7 @@ public:
         MemoryContext scratch = create_scratch_context();
         for_each_table(root, [&](Relation table) {
             Vector<AttrNumber> numbers;
-            for (const TargetColumn &column :
+            for (const SettableColumn &column :
                  stream_.target->columns().first(shape_.width() + (has_digests() ? 1 : 0)))
                 numbers.push_back(get_attnum(RelationGetRelid(table), column.name));
 

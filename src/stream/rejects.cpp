@@ -4,6 +4,32 @@
 
 namespace advisory_ingest {
 
+namespace {
+
+// Bytes stay in their hex form unless the database's text can hold them as they are.
+const char *as_sent(const Argument *argument, size_t input, bool is_json) {
+    if (argument == nullptr || argument->nulls[input])
+        return nullptr;
+    if (is_json && argument->type == BYTEAOID) {
+        const std::string_view bytes = bytes_of(argument->values[input]);
+        const bool is_ascii =
+            std::ranges::none_of(bytes, [](char byte) { return IS_HIGHBIT_SET(byte); });
+        if ((is_ascii || GetDatabaseEncoding() == PG_UTF8) &&
+            pg_verify_mbstr(PG_UTF8, bytes.data(), static_cast<int>(bytes.size()), true))
+            return pnstrdup(bytes.data(), bytes.size());
+    }
+    return value_as_text(argument->values[input], argument->type);
+}
+
+const char *payload_as_sent(const Inputs &inputs, size_t input) {
+    return inputs.inlet != nullptr
+               ? RowSpeller(*inputs.inlet).spell(input)
+               : as_sent(inputs.payloads != nullptr ? inputs.payloads : inputs.fingerprints, input,
+                         inputs.keys == nullptr);
+}
+
+} // namespace
+
 bool is_fault_of_row(int sqlstate) {
     if (sqlstate == ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED)
         return false;
@@ -14,8 +40,18 @@ bool is_fault_of_row(int sqlstate) {
 }
 
 bool is_fault_of_input(int sqlstate) {
-    return is_fault_of_row(sqlstate) || sqlstate == ERRCODE_UNDEFINED_COLUMN ||
-           sqlstate == ERRCODE_STATEMENT_TOO_COMPLEX; // JSON that is nested too deeply
+    constexpr std::array of_the_server{ERRCODE_CONNECTION_EXCEPTION,
+                                       ERRCODE_INVALID_TRANSACTION_STATE,
+                                       ERRCODE_TRANSACTION_ROLLBACK,
+                                       ERRCODE_INSUFFICIENT_RESOURCES,
+                                       ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                                       ERRCODE_OPERATOR_INTERVENTION,
+                                       ERRCODE_SYSTEM_ERROR};
+    constexpr std::array of_the_call{ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_DATATYPE_MISMATCH,
+                                     ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED,
+                                     ERRCODE_DATA_CORRUPTED, ERRCODE_INDEX_CORRUPTED};
+    return std::ranges::count(of_the_server, ERRCODE_TO_CATEGORY(sqlstate)) == 0 &&
+           std::ranges::count(of_the_call, sqlstate) == 0;
 }
 
 Statement *Rejects::prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies) {
@@ -36,31 +72,36 @@ Statement *Rejects::prepare_insert(LedgerName stream, Oid owner, Dependencies &d
         {INT4OID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID});
 }
 
-void Rejects::add(size_t input, const ErrorData &error) {
-    // A message can quote a value that is far longer than it was sent, such as 1e131000.
+// A message can quote a value that is far longer than it was sent, such as 1e131000.
+const ErrorData *Rejects::brief(const ErrorData &error) {
     const auto clipped = [](const char *text) {
         constexpr int max_bytes = 2000;
         return pnstrdup(text, pg_mbcliplen(text, static_cast<int>(strlen(text)), max_bytes));
     };
-    in_context(context_, [&] {
-        rejects_.push_back({input, error.sqlerrcode, clipped(error.message),
-                            error.detail != nullptr ? clipped(error.detail) : nullptr});
-    });
+    auto *copy = create<ErrorData>();
+    copy->sqlerrcode = error.sqlerrcode;
+    copy->message = clipped(error.message);
+    copy->detail = error.detail != nullptr ? clipped(error.detail) : nullptr;
+    return copy;
 }
 
-void Rejects::store(Statement &insert, Oid owner, const Argument *keys, const Argument *payloads) {
+void Rejects::add(size_t input, const ErrorData &error) {
+    in_context(context_, [&] { rejects_.push_back({input, brief(error)}); });
+}
+
+void Rejects::store(Statement &insert, Oid owner, const Inputs &inputs) {
     std::ranges::sort(rejects_, {}, &Reject::input);
     const auto store_one = [&](const Reject &reject) {
-        const auto as_sent = [&](const Argument *argument) -> const char * {
-            return argument == nullptr || argument->nulls[reject.input]
-                       ? nullptr
-                       : value_as_text(argument->values[reject.input], argument->type);
-        };
-        const std::array<const char *, 5> texts{as_sent(keys), as_sent(payloads),
-                                                unpack_sql_state(reject.sqlstate), reject.message,
-                                                reject.detail};
+        std::array<const char *, 5> texts{nullptr, nullptr, nullptr, reject.error->message,
+                                          reject.error->detail};
+        with_exact_values([&] {
+            texts[0] = as_sent(inputs.keys, reject.input, false);
+            texts[1] = payload_as_sent(inputs, reject.input);
+        });
+        texts[2] = pstrdup(unpack_sql_state(reject.error->sqlerrcode));
+        const size_t position = inputs.position(reject.input).index.value_or(0) + 1;
         std::array<Datum, texts.size() + 1> values{
-            Int32GetDatum(static_cast<int32>(reject.input + 1))};
+            Int32GetDatum(static_cast<int32>(std::min<size_t>(position, PG_INT32_MAX)))};
         std::array<bool, values.size()> nulls{};
         for (size_t i = 0; i < texts.size(); i++) {
             nulls[i + 1] = texts[i] == nullptr;

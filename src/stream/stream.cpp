@@ -32,16 +32,17 @@ Target *load_target(const LedgerDefinition &definition, Dependencies &dependenci
     if (!OidIsValid(definition.target))
         return nullptr;
     require_durable(definition.name, definition.target, dependencies);
-    return create<Target>(Target::Settings{definition.target,
-                                           definition.names("key").value_or(Names()),
-                                           definition["payload"], definition.names("columns")});
+    return create<Target>(Target::Settings{
+        definition.target, definition.names("key").value_or(Names()), definition["payload"],
+        definition.names("columns"), parse_fields(definition["fields"]),
+        definition.is_set_to("on_unknown", "ignore")});
 }
 
 KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const Target *target) {
     if (target == nullptr)
         return create<KeyReader>(storage.key_types);
 
-    const auto agree = [](const TargetColumn &column, const KeyColumn &logged) {
+    const auto agree = [](const SettableColumn &column, const KeyColumn &logged) {
         return column.conversion->base_type() == getBaseType(logged.type) &&
                column.collation == logged.collation;
     };
@@ -51,7 +52,7 @@ KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const
                        name),
                 errhint("Drop the stream and create it again."));
     const std::span<ColumnType> types = allocate<ColumnType>(target->key().size());
-    std::ranges::transform(target->key(), types.begin(), &TargetColumn::type);
+    std::ranges::transform(target->key(), types.begin(), &SettableColumn::type);
     return create<KeyReader>(types);
 }
 
@@ -65,20 +66,25 @@ Stream *load(LedgerName name, Dependencies &dependencies) {
         });
     const LedgerStorage storage = LedgerStorage::load(definition.log, dependencies);
     Target *target = load_target(definition, dependencies);
-    return create<Stream>(Subject{name.kind, name.name, definition.log}, storage,
-                          Retention::of(definition), definition.is_set_to("on_mismatch", "error"),
-                          make_key_reader(name.name, storage, target),
-                          create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value),
-                          target, target != nullptr ? create<RowReader>(*target) : nullptr,
-                          definition.is_set_to("on_error", "reject")
-                              ? Rejects::prepare_insert(name, storage.owner, dependencies)
-                              : nullptr);
+    return create<Stream>(
+        Subject{name.kind, name.name, definition.log}, storage, Retention::of(definition),
+        definition.is_set_to("on_mismatch", "error"), make_key_reader(name.name, storage, target),
+        create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value), target,
+        definition.is_set_to("on_error", "reject")
+            ? Rejects::prepare_insert(name, storage.owner, dependencies)
+            : nullptr);
 }
 
 } // namespace
 
 const Stream &Stream::named(Datum name) {
     return cached_by_name<Stream>("stream", name, load);
+}
+
+const Stream &Stream::to_use(Datum name) {
+    const Stream &stream = named(name);
+    stream.storage.require_claim_right(stream.subject);
+    return stream;
 }
 
 Target &Stream::require_target() const {

@@ -1,8 +1,9 @@
 // What a connection knows of a stream.
 #pragma once
 
+#include "keys/key_reader.h"
 #include "ledger/ledger.h"
-#include "stream/row_reader.h"
+#include "stream/target_table.h"
 
 namespace advisory_ingest {
 
@@ -14,11 +15,12 @@ struct Stream {
     KeyReader *key_reader;
     Conversion *to_jsonb;
     Target *target;           // null if it is for keys only
-    RowReader *row_reader;    // likewise
     Statement *insert_reject; // null unless on_error = 'reject'
 
     // Locks it for the transaction. The caller checks rights.
     static const Stream &named(Datum name);
+    // Likewise, but raises unless the caller may claim its keys.
+    static const Stream &to_use(Datum name);
 
     Ledger open_ledger() const { return {storage, subject, retention}; }
     Target &require_target() const;

@@ -8,9 +8,7 @@ namespace advisory_ingest {
 namespace {
 
 const Stream &stream_to_use(FunctionCallInfo fcinfo, int number) {
-    const Stream &stream = Stream::named(required_argument(fcinfo, number, "stream"));
-    stream.storage.require_claim_right(stream.subject);
-    return stream;
+    return Stream::to_use(required_argument(fcinfo, number, "stream"));
 }
 
 const Stream &stream_to_manage(FunctionCallInfo fcinfo, int number) {
@@ -51,8 +49,9 @@ SQL_FUNCTION(ingest_batch) {
 
 SQL_FUNCTION(ingest_rows) {
     const Stream &stream = stream_to_use(fcinfo, 1);
-    const Argument objects = split_rows(Argument::single(fcinfo, 0, "rows"), *stream.to_jsonb,
-                                        stream.insert_reject != nullptr);
+    const Argument objects =
+        split_rows(Argument::single(fcinfo, 0, "rows"),
+                   stream.insert_reject != nullptr ? is_fault_of_input : nullptr);
     return batch_answer(ingest(stream, {nullptr, &objects}));
 }
 
@@ -97,6 +96,8 @@ SQL_FUNCTION(stream_create) {
     stream.set("on_mismatch", fcinfo->args[6], TEXTOID);
     stream.set("on_error", fcinfo->args[7], TEXTOID);
     stream.set("columns", fcinfo->args[8], TEXTARRAYOID);
+    stream.set("fields", fcinfo->args[10], JSONBOID);
+    stream.set("on_unknown", fcinfo->args[11], TEXTOID);
     create_stream(stream, PG_ARGISNULL(4) ? std::nullopt : std::optional(PG_GETARG_OID(4)));
     PG_RETURN_VOID();
 }
@@ -104,12 +105,18 @@ SQL_FUNCTION(stream_create) {
 SQL_FUNCTION(stream_alter) {
     LedgerDefinition stream = definition_to_change(name_argument(fcinfo));
     change_remember(stream, fcinfo->args[1]);
-    for (const auto &[number, setting] : {std::pair(2, "on_mismatch"), std::pair(3, "on_error")})
+    for (const auto &[number, setting] :
+         {std::pair(2, "on_mismatch"), std::pair(3, "on_error"), std::pair(6, "on_unknown")})
         if (!PG_ARGISNULL(number))
             stream.set(setting, fcinfo->args[number], TEXTOID);
-    // Null means all columns, so the default is a name that no column can have.
-    if (PG_ARGISNULL(4) || strcmp(value_as_text(PG_GETARG_DATUM(4), TEXTARRAYOID), R"({""})") != 0)
-        stream.set("columns", fcinfo->args[4], TEXTARRAYOID);
+    // Null is a setting of these two, so their defaults are values that neither can have.
+    const auto set_unless = [&](int number, const char *setting, Oid type,
+                                std::string_view unchanged) {
+        if (PG_ARGISNULL(number) || value_as_text(PG_GETARG_DATUM(number), type) != unchanged)
+            stream.set(setting, fcinfo->args[number], type);
+    };
+    set_unless(4, "columns", TEXTARRAYOID, R"({""})");
+    set_unless(5, "fields", JSONBOID, R"("unchanged")");
     store_stream(stream);
     PG_RETURN_VOID();
 }

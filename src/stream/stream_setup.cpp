@@ -1,6 +1,7 @@
 #include "stream/stream_setup.h"
 
 #include "server/catalog.h"
+#include "stream/inlet_setup.h"
 #include "stream/learn.h"
 
 namespace advisory_ingest {
@@ -25,15 +26,24 @@ FormData_pg_attribute column_of(Oid table, const char *name) {
     return column;
 }
 
+void require_settable(const FormData_pg_attribute &column) {
+    if (column.attgenerated != '\0' || column.attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
+        ereport(ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
+                errmsg("a stream cannot set generated column \"%s\"", NameStr(column.attname)));
+}
+
 void check_settings(const LedgerDefinition &stream) {
     require_either(stream, "on_mismatch", "ignore", "error");
     require_either(stream, "on_error", "error", "reject");
-    for (const char *setting : {"key", "payload", "columns"})
+    require_either(stream, "on_unknown", "error", "ignore");
+    for (const char *setting : {"key", "payload", "columns", "fields"})
         if (stream[setting] != nullptr && !OidIsValid(stream.target))
             ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                     errmsg("argument \"%s\" needs a target", setting));
     for (const char *name : stream.names("columns").value_or(Names()))
         column_of(stream.target, name);
+    for (const FieldPath &field : parse_fields(stream["fields"]))
+        require_settable(column_of(stream.target, field.column));
 }
 
 // Waits for rows that are on their way in, as CREATE INDEX does.
@@ -44,8 +54,9 @@ void lock_new_target(Oid table) {
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", name));
     if (!compat::owns_relation(table, GetUserId()))
         aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, name);
-    execute("LOCK TABLE %s IN SHARE MODE", name);
-    if (class_field(table, &FormData_pg_class::relpersistence) != RELPERSISTENCE_PERMANENT)
+    LockRelationOid(table, ShareLock);
+    execute("LOCK TABLE %s IN SHARE MODE", qualified_name(table));
+    if (get_rel_persistence(table) != RELPERSISTENCE_PERMANENT)
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("table %s is temporary or unlogged", name),
                 errdetail("It would lose rows whose keys the stream still knows."));
@@ -58,9 +69,7 @@ Vector<KeyType> key_of_target(const LedgerDefinition &stream) {
         if (bms_is_member(column.attnum, named))
             ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
                     errmsg("arguments \"key\" and \"payload\" name column \"%s\" twice", name));
-        if (column.attgenerated != '\0' || column.attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
-            ereport(ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
-                    errmsg("generated column \"%s\" cannot be the key or the payload", name));
+        require_settable(column);
         named = bms_add_member(named, column.attnum);
         return key_type_of(stream.target, name);
     };
@@ -127,18 +136,19 @@ void store_stream(const LedgerDefinition &stream) {
     check_settings(stream);
     if (stream.is_set_to("on_error", "reject"))
         create_rejects_table(stream);
-    hide_as_target_does(stream);
+    copy_row_security(stream);
     stream.store();
 }
 
 // Calls lock the target before the log. One that waited for the log would deadlock with whatever
 // this transaction goes on to do with the target.
 void drop_stream(LedgerName name) {
-    if (const std::optional<LedgerDefinition> stream = LedgerDefinition::named(name);
-        stream && OidIsValid(owner_of(stream->target)))
-        LockRelationOid(stream->target, has_privs_of_role(GetUserId(), owner_of(stream->target))
-                                            ? ShareLock
-                                            : AccessShareLock);
+    if (const std::optional<LedgerDefinition> stream = LedgerDefinition::named(name)) {
+        drop_inlets(*stream);
+        if (const Oid owner = owner_of(stream->target); OidIsValid(owner))
+            LockRelationOid(stream->target,
+                            has_privs_of_role(GetUserId(), owner) ? ShareLock : AccessShareLock);
+    }
     drop_ledger(name);
 }
 
@@ -149,7 +159,7 @@ KeyType key_type_of(Oid table, const char *column) {
     return key;
 }
 
-void hide_as_target_does(const LedgerDefinition &stream) {
+void copy_row_security(const LedgerDefinition &stream) {
     const auto has_row_security = [](Oid table) {
         return class_field(table, &FormData_pg_class::relrowsecurity).value_or(false);
     };

@@ -16,6 +16,6 @@ void drop_stream(LedgerName name);
 KeyType key_type_of(Oid table, const char *column);
 // Turns row security on for the keys and the rejects, if the target has it. With no policy, that
 // shows nothing to those who read through pg_read_all_data or default privileges.
-void hide_as_target_does(const LedgerDefinition &stream);
+void copy_row_security(const LedgerDefinition &stream);
 
 } // namespace advisory_ingest

@@ -4,6 +4,7 @@
 #include "server/catalog.h"
 #include "server/list.h"
 #include "server/parse_trees.h"
+#include "stream/inlet_setup.h"
 #include "stream/learn.h"
 #include "stream/stream_setup.h"
 
@@ -44,6 +45,14 @@ void replace_column(LedgerDefinition stream, std::string_view old_name, const ch
                 new_names.push_back(name == old_name ? new_name : name);
         if (std::ranges::count(names, old_name) > 0)
             stream.set(setting, new_names);
+    }
+    const Vector<FieldPath> paths = parse_fields(stream["fields"]);
+    if (std::ranges::count(paths, old_name, &FieldPath::column) > 0) {
+        Vector<FieldPath> new_paths;
+        for (const auto &[column, text, path] : paths)
+            if (column != old_name || new_name != nullptr)
+                new_paths.push_back({column == old_name ? new_name : column, text, path});
+        stream.set("fields", spell_fields(new_paths));
     }
     if (stream.settings != old_settings)
         as_superuser([&] { stream.store(); });
@@ -104,34 +113,58 @@ void cast_known_keys(const LedgerDefinition &stream, const AlterTableCmd &change
     });
 }
 
-void learn_keys_of(Oid child) {
-    for (const LedgerDefinition &stream : streams_into(ancestors_of(child)))
+void learn_keys_of(Oid child, std::span<const LedgerDefinition> streams) {
+    for (const LedgerDefinition &stream : streams)
         if (may_have_rows(child))
             as_role(owner_of(stream.log), [&] {
                 learn_attached_keys(Stream::named(CStringGetTextDatum(stream.name)), child);
             });
 }
 
-void follow(const AlterTableCmd &change, const RangeVar *name) {
-    const auto table = [&] { return RangeVarGetRelid(name, NoLock, true); };
-    if (change.subtype == AT_AlterColumnType)
-        for (const LedgerDefinition &stream : streams_into(tables_with_columns_of(table())))
+void follow(const AlterTableCmd &change, const Node *command) {
+    if (change.subtype == AT_AlterColumnType) {
+        for (const LedgerDefinition &stream :
+             streams_into(tables_with_columns_of(altered_object(command))))
             cast_known_keys(stream, change);
-    else if (change.subtype == AT_AttachPartition)
-        learn_keys_of(RangeVarGetRelid(castNode(PartitionCmd, change.def)->name, NoLock, true));
-    else if (change.subtype == AT_AddInherit)
-        learn_keys_of(table());
-    else if (change.subtype == AT_EnableRowSecurity)
-        for (const LedgerDefinition &stream : streams_into(std::array{table()}))
-            as_superuser([&] { hide_as_target_does(stream); });
+    } else if (change.subtype == AT_AttachPartition) {
+        const Oid parent = altered_object(command);
+        Vector<Oid> tables = ancestors_of(parent);
+        tables.push_back(parent);
+        if (const Vector<LedgerDefinition> streams = streams_into(tables); !streams.empty())
+            learn_keys_of(attached_partition(parent, change), streams);
+    } else if (change.subtype == AT_AddInherit) {
+        const Oid child = altered_object(command);
+        learn_keys_of(child, streams_into(ancestors_of(child)));
+    } else if (change.subtype == AT_EnableRowSecurity) {
+        for (const LedgerDefinition &stream : streams_into(std::array{altered_object(command)}))
+            as_superuser([&] { copy_row_security(stream); });
+    }
 }
 
-void follow(const RenameStmt &rename) {
-    if (rename.renameType != OBJECT_COLUMN && rename.renameType != OBJECT_ATTRIBUTE)
-        return;
-    const Oid table = RangeVarGetRelid(rename.relation, NoLock, true);
-    for (const LedgerDefinition &stream : streams_into(tables_with_columns_of(table)))
-        replace_column(stream, rename.subname, rename.newname);
+bool renames_column(Node *command) {
+    return IsA(command, RenameStmt) &&
+           (castNode(RenameStmt, command)->renameType == OBJECT_COLUMN ||
+            castNode(RenameStmt, command)->renameType == OBJECT_ATTRIBUTE);
+}
+
+bool changes_columns(Node *command) {
+    return IsA(command, AlterTableStmt) &&
+           std::ranges::any_of(
+               cells(castNode(AlterTableStmt, command)->cmds), [](const ListCell &cell) {
+                   constexpr std::array changes{AT_AddColumn, AT_DropColumn, AT_AlterColumnType,
+                                                AT_DropExpression};
+                   return std::ranges::count(changes, lfirst_node(AlterTableCmd, &cell)->subtype) >
+                          0;
+               });
+}
+
+// For what does no harm if the name means another table by now.
+Vector<LedgerDefinition> streams_by_name(const RangeVar *name) {
+    const Oid table = RangeVarGetRelid(name, NoLock, true);
+    const Oid owner = owner_of(table);
+    return OidIsValid(owner) && has_privs_of_role(GetUserId(), owner)
+               ? streams_into(tables_with_columns_of(table))
+               : Vector<LedgerDefinition>();
 }
 
 void follow_dropped_column(Oid table, const char *column) {
@@ -142,28 +175,53 @@ void follow_dropped_column(Oid table, const char *column) {
                            column, stream.name),
                     errhint("Drop the stream first, with advisory_ingest.drop_stream()."));
         replace_column(stream, column, nullptr);
+        as_superuser([&] { match_inlets_to_target(stream); });
     }
 }
 
-// The server drops a link with its table, and the stream goes with that link.
-void follow_dropped_link(const char *pages_name) {
+// The server drops a link with its table. A stream goes with its target.
+void follow_dropped_link(const char *pages_name, std::string_view link) {
     const Oid pages = get_relname_relid(pages_name, get_namespace_oid(storage_schema, false));
-    for (const LedgerDefinition &stream : LedgerDefinition::of_table(pages))
-        if (stream.pages == pages && stream.is_stream()) {
-            refuse_to_drop_default(stream);
-            ereport(NOTICE, errmsg("dropping stream \"%s\" with its target", stream.name));
-            as_superuser([&] { drop_ledger(stream); });
+    for (const LedgerDefinition &ledger : LedgerDefinition::of_table(pages)) {
+        refuse_to_drop_default(ledger);
+        if (ledger.pages == pages && link == "target") {
+            ereport(NOTICE, errmsg("dropping stream \"%s\" with its target", ledger.name));
+            as_superuser([&] { drop_stream(ledger); });
         }
+    }
 }
 
 } // namespace
 
+void before_command(Node *command) {
+    const auto lock_inlets_of = [](const RangeVar *table) {
+        std::ranges::for_each(streams_by_name(table), lock_inlets);
+    };
+    if (renames_column(command))
+        lock_inlets_of(castNode(RenameStmt, command)->relation);
+    else if (changes_columns(command))
+        lock_inlets_of(castNode(AlterTableStmt, command)->relation);
+    else if (IsA(command, DropStmt) && castNode(DropStmt, command)->removeType == OBJECT_TABLE)
+        for (const ListCell &name : cells(castNode(DropStmt, command)->objects))
+            lock_inlets_of(makeRangeVarFromNameList(lfirst_node(List, &name)));
+}
+
 void after_command(Node *command) {
-    if (IsA(command, RenameStmt))
-        follow(*castNode(RenameStmt, command));
-    else if (IsA(command, AlterTableStmt))
+    if (renames_column(command)) {
+        const RenameStmt &rename = *castNode(RenameStmt, command);
+        for (const LedgerDefinition &stream :
+             streams_into(tables_with_columns_of(altered_object(command)))) {
+            replace_column(stream, rename.subname, rename.newname);
+            as_superuser([&] { rename_in_inlets(stream, rename.subname, rename.newname); });
+        }
+    }
+    if (IsA(command, AlterTableStmt))
         for (const ListCell &cell : cells(castNode(AlterTableStmt, command)->cmds))
-            follow(*lfirst_node(AlterTableCmd, &cell), castNode(AlterTableStmt, command)->relation);
+            follow(*lfirst_node(AlterTableCmd, &cell), command);
+    if (changes_columns(command))
+        for (const LedgerDefinition &stream :
+             streams_by_name(castNode(AlterTableStmt, command)->relation))
+            as_superuser([&] { match_inlets_to_target(stream); });
 }
 
 void after_drops(std::span<const DroppedObject> dropped) {
@@ -171,9 +229,8 @@ void after_drops(std::span<const DroppedObject> dropped) {
         if (object.type == "table column")
             follow_dropped_column(object.id, object.names[2]);
         else if (object.type == "trigger" && !object.was_named &&
-                 strcmp(object.names[0], storage_schema) == 0 &&
-                 strcmp(object.names[2], "target") == 0)
-            follow_dropped_link(object.names[1]);
+                 strcmp(object.names[0], storage_schema) == 0)
+            follow_dropped_link(object.names[1], object.names[2]);
 }
 
 } // namespace advisory_ingest::stream

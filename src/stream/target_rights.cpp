@@ -10,7 +10,7 @@ void require_grants(const Target &target) {
     const Oid role = GetUserId();
     if (!compat::may_use_schema(target.schema(), role))
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SCHEMA, get_namespace_name(target.schema()));
-    const auto may_insert = [&](const TargetColumn &column) {
+    const auto may_insert = [&](const SettableColumn &column) {
         return pg_attribute_aclcheck(target.table(), column.number, role, ACL_INSERT) ==
                ACLCHECK_OK;
     };
@@ -47,7 +47,7 @@ Expr *TargetRights::on_key_alone(Expr *condition) {
     }
     for (const ListCell &cell : cells(pull_vars_of_level(reinterpret_cast<Node *>(condition), 0))) {
         const auto column = std::ranges::find(target_.key(), lfirst_node(Var, &cell)->varattno,
-                                              &TargetColumn::number);
+                                              &SettableColumn::number);
         if (column == target_.key().end()) {
             reads_other_columns_ = true;
             return reinterpret_cast<Expr *>(makeBoolConst(has_rows_, false));
@@ -60,7 +60,7 @@ Expr *TargetRights::on_key_alone(Expr *condition) {
 void TargetRights::evaluate_policy(Key key) {
     // A batch tends to be one tenant's.
     if (key_has_passed_ && std::ranges::all_of(parts_read_, [&](size_t part) {
-            const TargetColumn &column = target_.key()[part];
+            const SettableColumn &column = target_.key()[part];
             const TypeCacheEntry &type = *lookup_type_cache(column.type.type, 0);
             return datumIsEqual(key[part], values_[column.number - 1], type.typbyval, type.typlen);
         }))

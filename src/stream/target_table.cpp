@@ -29,10 +29,10 @@ bool can_be_inferred(Relation index) {
 
 // A conflict in such an index means that the table holds the key. Any other violation must stay an
 // error, or the event would be lost with its key used up.
-bool can_arbitrate(Relation index, std::span<const TargetColumn> key) {
+bool can_arbitrate(Relation index, std::span<const SettableColumn> key) {
     const FormData_pg_index &form = *index->rd_index;
     const std::span<const AttrNumber> columns(form.indkey.values, form.indnkeyatts);
-    const auto holds = [&](const TargetColumn &column) {
+    const auto holds = [&](const SettableColumn &column) {
         const size_t place = std::ranges::find(columns, column.number) - columns.begin();
         return place < columns.size() &&
                have_same_equality(index->rd_indcollation[place], column.collation) &&
@@ -42,7 +42,7 @@ bool can_arbitrate(Relation index, std::span<const TargetColumn> key) {
 }
 
 // The narrowest, as it catches the most.
-std::span<AttrNumber> find_arbiter(Relation table, std::span<const TargetColumn> key) {
+std::span<AttrNumber> find_arbiter(Relation table, std::span<const SettableColumn> key) {
     Vector<std::span<AttrNumber>> fit;
     Vector<std::span<AttrNumber>> unfit;
     for (const ListCell &cell : cells(RelationGetIndexList(table))) {
@@ -93,20 +93,25 @@ Target::Target(const Settings &settings)
         const std::string_view name = NameStr(attribute->attname);
         if (!attribute->attisdropped && attribute->attgenerated == '\0' &&
             attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS &&
-            std::ranges::find(columns_, attribute->attnum, &TargetColumn::number) ==
+            std::ranges::find(columns_, attribute->attnum, &SettableColumn::number) ==
                 columns_.end() &&
             (!settings.others ||
-             std::ranges::find(*settings.others, name) != settings.others->end()))
+             std::ranges::find(*settings.others, name) != settings.others->end() ||
+             std::ranges::count(settings.paths, name, &FieldPath::column) > 0))
             add_column(table, name.data());
     }
     arbiter_ = find_arbiter(table, key());
+    has_rules_ = table->rd_rules != nullptr;
+    row_reader_ = create<RowReader>(
+        table, columns(),
+        RowReader::Options{key_width_, has_payload_, settings.paths, settings.ignores_unknown});
     table_close(table, NoLock);
     if (!arbiter_.empty())
         skip_conflicts_ = skip_conflicts_clause();
 
     // The base type makes the statement check a domain, also against nulls.
     const auto inputs = allocate<InsertPlans::Column>(columns_.size());
-    std::ranges::transform(columns_, inputs.begin(), [](const TargetColumn &column) {
+    std::ranges::transform(columns_, inputs.begin(), [](const SettableColumn &column) {
         return InsertPlans::Column{column.name, column.conversion->base_type()};
     });
     plans_ = create<InsertPlans>(table_, inputs);
@@ -119,10 +124,7 @@ void Target::add_column(Relation table, const char *name) {
                 errmsg("column \"%s\" of table \"%s\" does not exist", name,
                        RelationGetRelationName(table)),
                 errdetail("A stream into that table needs it."));
-    const auto *attribute = TupleDescAttr(RelationGetDescr(table), number - 1);
-    const ColumnType type{attribute->atttypid, attribute->atttypmod};
-    columns_.push_back({pstrdup(name), number, type, attribute->attcollation,
-                        create<Conversion>(type, Conversion::Purpose::value)});
+    columns_.push_back(SettableColumn::of(table, number));
 }
 
 const char *Target::skip_conflicts_clause() const {
@@ -130,7 +132,7 @@ const char *Target::skip_conflicts_clause() const {
         return quote_identifier(get_attname(table_, column, false));
     };
     return psprintf(" ON CONFLICT (%s) DO NOTHING RETURNING %s", comma_list(arbiter_, name_of),
-                    comma_list(key(), [](const TargetColumn &column) {
+                    comma_list(key(), [](const SettableColumn &column) {
                         return quote_identifier(column.name);
                     }));
 }
@@ -181,7 +183,9 @@ Bitmapset *Target::columns_sent(const Rows &rows, std::span<const uint32> chosen
 }
 
 std::span<bool> Target::insert(const Rows &rows, std::span<const uint32> chosen, Keys keys,
-                               KeyShape shape) const {
+                               KeyShape shape, Progress *progress) const {
+    // A rule's queries read the rows in their own way.
+    const bool has_progress = progress != nullptr && !has_rules_;
     const Bitmapset *columns = columns_sent(rows, chosen);
     const std::span<bool> inserted = allocate<bool>(chosen.size());
     const auto attempt = [&](bool skips_conflicts) {
@@ -198,8 +202,9 @@ std::span<bool> Target::insert(const Rows &rows, std::span<const uint32> chosen,
                 inserted[next++] = true;
             returned++;
         };
-        const InsertForm form{columns, chosen.size() == 1, skips_conflicts ? skip_conflicts_ : ""};
-        with_spi([&] { gather(form, rows, chosen).run(note_returned); });
+        const InsertForm form{columns, chosen.size() == 1 && !has_progress,
+                              skips_conflicts ? skip_conflicts_ : "", has_progress};
+        with_spi([&] { gather(form, rows, chosen).run(note_returned, progress); });
 
         if (returned == chosen.size())
             std::ranges::fill(inserted, true);

@@ -1,40 +1,11 @@
 // The table into which a stream's rows go.
 #pragma once
 
-#include "keys/conversion.h"
 #include "keys/keys.h"
 #include "server/insertion.h"
+#include "stream/inputs.h"
 
 namespace advisory_ingest {
-
-struct TargetColumn {
-    const char *name;
-    AttrNumber number;
-    ColumnType type;
-    Oid collation;
-    Conversion *conversion;
-};
-
-// One column's value in a row that is to be inserted.
-struct Cell {
-    Datum value;
-    uint16 column; // among the target's columns()
-    bool is_null;
-};
-
-// A row has cells only for the columns that were sent, as a table can have many more.
-struct Rows {
-    struct Extent {
-        size_t begin;
-        size_t end;
-    };
-    Vector<Cell> cells;
-    std::span<Extent> extents;
-
-    std::span<const Cell> operator[](size_t row) const {
-        return {cells.begin() + extents[row].begin, cells.begin() + extents[row].end};
-    }
-};
 
 class Target {
 public:
@@ -43,15 +14,18 @@ public:
         std::span<const char *const> key;
         const char *payload;                                // or null
         std::optional<std::span<const char *const>> others; // that callers may set; by default all
+        std::span<const FieldPath> paths;                   // whose columns they may set too
+        bool ignores_unknown;
     };
     explicit Target(const Settings &settings);
 
     Oid table() const { return table_; }
     Oid schema() const { return schema_; }
     // Those that callers may set: the key, then the payload if there is one, then the others.
-    std::span<const TargetColumn> columns() const { return columns_; }
-    std::span<const TargetColumn> key() const { return columns().first(key_width_); }
-    const TargetColumn *payload() const { return has_payload_ ? &columns_[key_width_] : nullptr; }
+    std::span<const SettableColumn> columns() const { return columns_; }
+    std::span<const SettableColumn> key() const { return columns().first(key_width_); }
+    const SettableColumn *payload() const { return has_payload_ ? &columns_[key_width_] : nullptr; }
+    const RowReader &row_reader() const { return *row_reader_; }
     // The columns of a unique index that includes the whole key; empty if there is none.
     std::span<const AttrNumber> arbiter() const { return arbiter_; }
 
@@ -59,7 +33,7 @@ public:
     // with no cell takes its default. Returns, for each, whether it went in: the target's own
     // unique index can still hold a key that the stream has forgotten.
     std::span<bool> insert(const Rows &rows, std::span<const uint32> chosen, Keys keys,
-                           KeyShape shape) const;
+                           KeyShape shape, Progress *progress) const;
 
 private:
     void add_column(Relation table, const char *name);
@@ -73,10 +47,12 @@ private:
     Oid schema_;
     size_t key_width_;
     bool has_payload_;
-    Vector<TargetColumn> columns_;
+    Vector<SettableColumn> columns_;
     std::span<AttrNumber> arbiter_;
     const char *skip_conflicts_ = nullptr; // if there is an arbiter
     InsertPlans *plans_;
+    RowReader *row_reader_;
+    bool has_rules_;
 };
 
 } // namespace advisory_ingest

@@ -119,12 +119,19 @@ def test_a_row_that_is_on_its_way_in_stops_the_drop_of_the_extension(db, conn):
         drop.result()
 
 
-@pytest.mark.parametrize("use", ["SELECT claim_once('k')", USES["events"]])
-def test_a_default_stream_that_has_been_used_does_not_give_way(conn, use):
-    conn.execute(use)
+@pytest.mark.parametrize(
+    "before", ["SELECT 1", "SELECT claim_once('k'); SET check_function_bodies = off"]
+)
+def test_the_default_stream_gives_way_only_to_a_restore_and_only_if_unused(conn, before):
+    conn.execute(before)
     with pytest.raises(errors.DuplicateTable):
         conn.execute("CREATE TABLE advisory_ingest.events (key text)")
-    assert not conn.value("SELECT claim_once('k')")
+
+
+@pytest.mark.parametrize("table", ["stream_default_log", "counter_default_shards"])
+def test_the_defaults_keep_their_tables(conn, table):
+    with pytest.raises(errors.DependentObjectsStillExist, match="default"):
+        conn.execute(f"DROP TABLE advisory_ingest.{table} CASCADE")
 
 
 @pytest.fixture(params=["REPEATABLE READ", "SERIALIZABLE"])

@@ -220,9 +220,12 @@ class Shop:
         assert writer.value("SELECT sharded_take(0, 'returned', 5, 'stock')") == "released"
         assert writer.value("SELECT sharded_take(0, 'greedy', %s, 'stock')", [STOCK]) == "refused"
         assert not writer.value("SELECT sharded_incr(0, 'delivery', %s, 'stock')", [STOCK])
-        with pytest.raises(psycopg.Error) as mismatch:
-            writer.execute("SELECT ingest_once(ROW(0, %s), '{}', 'New orders')", [order_id(0)])
-        assert mismatch.value.sqlstate == "ID001"
+        with writer.transaction(force_rollback=True):
+            changed = "SELECT ingest_once(ROW(0, %s), '{}', 'New orders')"
+            try:
+                assert writer.value(changed, [order_id(0)]) is None
+            except psycopg.Error as mismatch:  # 0.1.0 did not set it aside
+                assert mismatch.sqlstate == "ID001"
 
     @staticmethod
     def _check_strangers(db):

@@ -231,10 +231,9 @@ def test_a_foreign_index_of_our_access_methods(db, conn):
     with pytest.raises(errors.ObjectNotInPrerequisiteState):
         other.execute("CREATE INDEX ON plain USING advisory_ingest_pages (at)")
     other.execute("CREATE INDEX ON plain USING advisory_ingest_log (at)")
-    with pytest.raises(errors.ObjectNotInPrerequisiteState):
-        other.execute("INSERT INTO plain VALUES (now())")
+    other.execute("INSERT INTO plain VALUES (now())")
     other.execute("SET enable_seqscan = off")
-    assert other.value("SELECT count(*) FROM plain WHERE at <= now()") == 1
+    assert other.value("SELECT count(*) FROM plain WHERE at <= now()") == 2
     other.execute("DELETE FROM plain")
     other.execute("VACUUM (INDEX_CLEANUP ON, ANALYZE) plain")
 

@@ -38,7 +38,7 @@ SELECT throws_ok('SELECT ' || call, code, NULL, call) FROM (VALUES
     ($$get_or_create(NULL::int, '{"k": "a"}')$$, '42809'),
     ($$get_or_create(NULL::t, NULL::jsonb)$$, '22004'),
     ($$get_or_create(NULL::t, '7')$$, '22023'),
-    ($$get_or_create(NULL::t, '[{"k": "q"}, null]')$$, '22004'),
+    ($$get_or_create(NULL::t, '[{"k": "q"}, null]')$$, '22023'),
     ($$get_or_create(NULL::t, '[{"k": "q"}, []]')$$, '22023'),
     ($$get_or_create(NULL::t, '[{"k": "q"}, {"note": "x"}]')$$, '22004'),
     ($$get_or_create(NULL::t, '[{"k": "q", "typo": 1}]')$$, '42703'),

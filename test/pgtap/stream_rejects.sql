@@ -39,9 +39,9 @@ SELECT advisory_ingest.alter_stream('picky', on_mismatch => 'error');
 SELECT is(ingest_rows('[{"k":30,"amount":0},{"k":30,"amount":1},{"k":30,"amount":1}]', 'picky'), '{NULL,t,f}',
           'a rejected event passes its key on to the next');
 SELECT is(ingest_rows('[{"k":30,"amount":1}]', 'picky'), '{f}', 'whose payload is the one remembered');
-SELECT throws_ok($$SELECT ingest_rows('[{"k":30,"amount":2}]', 'picky')$$, 'ID001', NULL, 'a mismatch is raised');
+SELECT is(ingest_rows('[{"k":30,"amount":2}]', 'picky'), '{NULL}', 'a mismatch is set aside');
 SELECT is(ingest_rows('[{"k":31,"amount":0},{"k":31,"amount":-1}]', 'picky'), '{NULL,NULL}');
-SELECT is(take_rejects(), '{1:23514,1:23514,2:23514}');
+SELECT is(take_rejects(), '{1:23514,1:ID001,1:23514,2:23514}');
 
 -- An event that is too big fails each time it comes, like any other bad one.
 CREATE TABLE indexed (k text PRIMARY KEY, body jsonb);

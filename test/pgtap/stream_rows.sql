@@ -53,7 +53,7 @@ SELECT is(ingest_rows('[{"k":42}]', 'typed') || ingest_rows('[{"k":"42"}]'::json
 -- With a payload column
 CREATE TABLE loose (k int, kind text, secret text DEFAULT 'kept', body jsonb);
 SELECT advisory_ingest.create_stream('loose', 'loose', '{k}', 'body', columns => '{kind}');
-SELECT is(ingest_rows('[{"k":1,"kind":"a","more":1},{"k":2,"body":[1],"more":1},{"k":3,"secret":"x"},
+SELECT is(ingest_rows('[{"k":1,"kind":"a","more":1},{"k":2,"body":[1]},{"k":3,"secret":"x"},
                         {"k":4,"body":null}]', 'loose'), '{t,t,t,t}');
 SELECT results_eq('TABLE loose ORDER BY k',
     $$VALUES (1, 'a', 'kept', '{"k":1,"kind":"a","more":1}'::jsonb), (2, NULL, 'kept', '[1]'),

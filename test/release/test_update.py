@@ -179,6 +179,38 @@ def test_a_restore_keeps_every_answer(old, tmp_path, jobs):
     check(copy)
 
 
+@pytest.mark.parametrize(
+    "passes",
+    [
+        [["--schema-only"], ["--data-only", "--disable-triggers"]],
+        [[], ["--clean", "--if-exists"]],
+    ],
+    ids=["schema and then data", "over itself"],
+)
+def test_a_restore_in_two_passes_keeps_every_answer(old, tmp_path, passes):
+    db, check = store_everything(old)
+    db.run("pg_dump", "--format=custom", "--file", tmp_path / "dump")
+    install_this_version(old)
+    copy = old.create_database("copy", extension=False)
+    for options in passes:
+        copy.run("pg_restore", "--exit-on-error", *options, "-d", "copy", tmp_path / "dump")
+    check(copy)
+
+
+def test_an_update_follows_a_table_of_events_that_was_changed(old):
+    db = old.create_database()
+    db.execute(
+        """SELECT ingest_once('a'); ALTER TABLE advisory_ingest.events RENAME key TO id;
+           ALTER TABLE advisory_ingest.events SET SCHEMA public"""
+    )
+    install_this_version(old)
+    with pytest.raises(psycopg.errors.InvalidTransactionState):
+        db.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ; {UPDATE}")
+    db.execute(UPDATE)
+    assert db.value("SELECT ingest_batch('{a,b}', '{1,2}')") == [False, True]
+    assert "CREATE TABLE public.events" in db.run("pg_dump")
+
+
 @pytest.mark.parametrize("schema", ["public", "advisory_ingest", '"My tools"'])
 def test_an_update_gives_the_objects_of_a_fresh_install(old, schema):
     install = f"CREATE SCHEMA IF NOT EXISTS {schema}; CREATE EXTENSION advisory_ingest SCHEMA {schema}"

@@ -3,6 +3,8 @@
 import pytest
 from psycopg import errors
 
+from pgcluster import in_thread, wait_until_blocked
+
 BODY = "LANGUAGE plpgsql AS $$BEGIN RAISE 'ran as %', current_user; END$$"
 
 
@@ -67,7 +69,7 @@ def define(team, table, arguments, **links):
         ("stream_" + "n" * 63, f"'stream', '{'n' * 63}'"),
         ("other_x_pages", "'other', 'x'"),
         ("stream_x_pages", "'stream'"),
-        ("stream_x_pages", "'stream', 'x', 'remember=soon'"),
+        ("stream_x_pages", "'stream', 'x', 'key={{{{{{{{a}}}}}}}}'"),
         ("counter_x_pages", "'counter', 'x', 'shards=many'"),
     ],
 )
@@ -78,23 +80,45 @@ def test_a_forged_definition_disturbs_nobody(conn, team, table, arguments):
     conn.execute("CALL advisory_ingest.prune()")
 
 
-def test_a_forged_definition_reaches_no_table_of_another_role(conn, team):
-    conn.execute("CREATE TABLE secret (k text); GRANT SELECT ON secret TO team")
-    with pytest.raises(errors.InsufficientPrivilege):
-        define(team, "stream_x_pages", "'stream', 'x', 'key={k}'", target="secret")
+def test_a_memory_that_prune_could_not_read_is_refused(team):
+    with pytest.raises(errors.InvalidDatetimeFormat):
+        define(team, "stream_x_pages", "'stream', 'x', 'remember=soon'")
 
-    log = "advisory_ingest.stream_default_log"
-    conn.execute(f"SELECT claim_once('k'); GRANT TRIGGER ON {log} TO team")
-    define(team, "stream_x_pages", "'stream', 'x', 'remember=1 us'", log=log)
-    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="same owner"):
-        team.execute("SELECT claim_once('other', 'x')")
-    conn.execute("CALL advisory_ingest.prune(); SELECT advisory_ingest.drop_stream('x')")
-    assert conn.value("SELECT claim_batch('{k,other}')") == [False, True]
+
+def test_the_right_to_create_triggers_is_not_enough_for_a_definition(conn, team):
+    conn.execute(
+        """CREATE TABLE secret (k text);
+           GRANT TRIGGER ON secret, advisory_ingest.stream_default_pages TO team"""
+    )
+    with pytest.raises(errors.InsufficientPrivilege, match="owner of table secret"):
+        define(team, "stream_x_pages", "'stream', 'x', 'key={k}'", target="secret")
+    with pytest.raises(errors.InsufficientPrivilege, match="owner of table stream_default_pages"):
+        define(team, "stream_default_pages", "'stream', 'default', 'remember=1 us'")
+
+
+def test_a_rename_reaches_no_table_that_has_taken_the_name_meanwhile(db, conn):
+    conn.execute(
+        """CREATE TABLE orders (id text, customer text);
+           SELECT advisory_ingest.create_stream('orders', 'orders', '{id}');
+           CREATE ROLE other LOGIN; GRANT CREATE ON DATABASE test TO other"""
+    )
+    renamer, holder = db.connect(user="other"), db.connect(user="other", autocommit=False)
+    renamer.execute(
+        """CREATE SCHEMA mine; CREATE TABLE mine.orders (id text);
+           CREATE TABLE mine.child () INHERITS (mine.orders); SET search_path = mine, public"""
+    )
+    holder.execute("LOCK mine.child")
+    rename = in_thread(renamer.execute, "ALTER TABLE orders RENAME id TO customer")
+    wait_until_blocked(conn, renamer)
+    holder.execute("ALTER SCHEMA mine RENAME TO gone")
+    holder.commit()
+    rename.result()
+    assert conn.value("SELECT key FROM advisory_ingest.streams WHERE name = 'orders'") == ["id"]
 
 
 def test_only_its_owner_replaces_the_unused_default_stream(team):
     with pytest.raises(errors.DuplicateTable):
-        team.execute("CREATE TABLE advisory_ingest.events (key text)")
+        team.execute("SET check_function_bodies = off; CREATE TABLE advisory_ingest.events ()")
 
 
 def test_a_caller_does_not_choose_what_the_owner_s_triggers_call(conn, team):

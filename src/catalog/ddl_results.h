@@ -1,9 +1,17 @@
-// What a command has dropped, for an event trigger on sql_drop.
+// What a command has done, for an event trigger that fires after it.
+//
+// A name in the command must not be looked up again: by then it can mean another table.
 #pragma once
 
 #include "server/memory.h"
 
 namespace advisory_ingest {
+
+// The relation or trigger that the command has altered or created. InvalidOid if it skipped its
+// work.
+Oid altered_object(const Node *command);
+// The server does not report it, so this raises if the name has come to mean another.
+Oid attached_partition(Oid parent, const AlterTableCmd &action);
 
 struct DroppedObject {
     std::string_view type;      // as pg_event_trigger_dropped_objects() words it

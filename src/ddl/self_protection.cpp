@@ -1,5 +1,6 @@
-#include "ddl/own_objects.h"
+#include "ddl/self_protection.h"
 
+#include "catalog/ddl_results.h"
 #include "catalog/ledger_definition.h"
 #include "server/catalog.h"
 #include "server/list.h"
@@ -38,16 +39,17 @@ bool switches_triggers(const ListCell &cell) {
 bool must_always_fire(const FormData_pg_trigger &trigger) {
     if (get_func_namespace(trigger.tgfoid) != get_namespace_oid(storage_schema, false))
         return false;
-    const std::string_view function = get_func_name(trigger.tgfoid);
-    return function == "define_from_registry" ||
-           (function != "definition" && trigger.tgenabled == TRIGGER_FIRES_ON_ORIGIN);
+    return strcmp(get_func_name(trigger.tgfoid), "define_from_registry") == 0 ||
+           (trigger.tgfoid != LedgerDefinition::marker_function() &&
+            trigger.tgenabled == TRIGGER_FIRES_ON_ORIGIN);
 }
 
 } // namespace
 
 void refuse_overloads(Node *command) {
-    constexpr std::array on_tables{CMDTAG_ALTER_TABLE, CMDTAG_ALTER_FOREIGN_TABLE,
-                                   CMDTAG_ALTER_VIEW, CMDTAG_ALTER_MATERIALIZED_VIEW};
+    constexpr std::array on_tables{CMDTAG_CREATE_TRIGGER, CMDTAG_ALTER_TABLE,
+                                   CMDTAG_ALTER_FOREIGN_TABLE, CMDTAG_ALTER_VIEW,
+                                   CMDTAG_ALTER_MATERIALIZED_VIEW};
     if (std::ranges::count(on_tables, CreateCommandTag(command)) > 0)
         return;
     as_role(BOOTSTRAP_SUPERUSERID, [] {
@@ -62,11 +64,28 @@ void refuse_overloads(Node *command) {
     });
 }
 
+void refuse_forged_definition(Node *command) {
+    if (!IsA(command, CreateTrigStmt))
+        return;
+    const CatalogRows created{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid,
+                              altered_object(command)};
+    for (const FormData_pg_trigger &trigger : created.all<FormData_pg_trigger>()) {
+        if (trigger.tgfoid != LedgerDefinition::marker_function())
+            continue;
+        for (const Oid table : {trigger.tgrelid, trigger.tgconstrrelid})
+            if (OidIsValid(table) && !compat::owns_relation(table, GetUserId()))
+                aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+        // prune() reads this of all.
+        for (const LedgerDefinition &definition : LedgerDefinition::of_table(trigger.tgrelid))
+            definition.value("remember", INTERVALOID);
+    }
+}
+
 void keep_triggers_firing(Node *command) {
     if (!IsA(command, AlterTableStmt) ||
         std::ranges::none_of(cells(castNode(AlterTableStmt, command)->cmds), switches_triggers))
         return;
-    const Oid table = RangeVarGetRelid(castNode(AlterTableStmt, command)->relation, NoLock, true);
+    const Oid table = altered_object(command);
     Vector<const char *> actions;
     triggers_of(table).for_each([&](HeapTuple row, TupleDesc) {
         const auto &trigger = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));

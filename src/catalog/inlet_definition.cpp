@@ -1,0 +1,53 @@
+#include "catalog/inlet_definition.h"
+
+#include "server/catalog.h"
+#include "server/list.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+// Nothing if it is no inlet, or is gone.
+std::optional<InletDefinition> find_inlet(Oid relation) {
+    HeapTuple row = SearchSysCacheCopy1(FOREIGNTABLEREL, ObjectIdGetDatum(relation));
+    if (row == nullptr || reinterpret_cast<Form_pg_foreign_table>(GETSTRUCT(row))->ftserver !=
+                              get_foreign_server_oid(inlet_server, false))
+        return std::nullopt;
+    bool is_null = false;
+    const Datum options =
+        SysCacheGetAttr(FOREIGNTABLEREL, row, Anum_pg_foreign_table_ftoptions, &is_null);
+    InletDefinition inlet{relation};
+    for (const ListCell &cell : cells(is_null ? NIL : untransformRelOptions(options))) {
+        DefElem *option = lfirst_node(DefElem, &cell);
+        if (strcmp(option->defname, "stream") == 0)
+            inlet.stream = defGetString(option);
+        else if (strcmp(option->defname, "raw") == 0)
+            inlet.is_raw = strcmp(defGetString(option), "true") == 0;
+    }
+    return inlet;
+}
+
+} // namespace
+
+InletDefinition InletDefinition::of(Oid relation) {
+    if (const std::optional<InletDefinition> inlet = find_inlet(relation))
+        return *inlet;
+    const char *name = get_rel_name(relation);
+    ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+            errmsg("\"%s\" is not an inlet", name != nullptr ? name : psprintf("%u", relation)));
+    pg_unreachable();
+}
+
+Vector<InletDefinition> InletDefinition::of_stream(const LedgerDefinition &stream) {
+    const ObjectAddress server{ForeignServerRelationId, get_foreign_server_oid(inlet_server, false),
+                               0};
+    Vector<InletDefinition> inlets;
+    for (const Oid table : dependents_of(server, RelationRelationId))
+        if (const std::optional<InletDefinition> inlet = find_inlet(table);
+            inlet && strcmp(inlet->stream, stream.name) == 0 &&
+            owner_of(table) == owner_of(stream.pages))
+            inlets.push_back(*inlet);
+    return inlets;
+}
+
+} // namespace advisory_ingest

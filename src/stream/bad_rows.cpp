@@ -1,0 +1,181 @@
+#include "stream/bad_rows.h"
+
+#include "server/catalog.h"
+#include "server/list.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+using Chosen = std::span<const uint32>;
+
+// Bounds the rows that are prepared in vain for each bad one.
+constexpr size_t rows_per_attempt = 512;
+// Bounds a search whose work grows with the square of its rows.
+constexpr size_t max_rows_in_cycles = 100;
+
+const ErrorData *attempt(const Batch &batch, Chosen chosen, Progress *progress = nullptr) {
+    CHECK_FOR_INTERRUPTS();
+    return chosen.empty() ? nullptr : in_subtransaction(is_fault_of_row, [&] {
+        batch.accept(chosen, progress);
+        return true;
+    });
+}
+
+// Such a trigger can refuse a row for the lack of an earlier one.
+bool has_before_row_trigger(Oid target) {
+    bool found = false;
+    for (const ListCell &table : cells(table_and_partitions(target, NoLock)))
+        triggers_of(table.oid_value).for_each([&](HeapTuple row, TupleDesc) {
+            found |=
+                TRIGGER_TYPE_MATCHES(reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row))->tgtype,
+                                     TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE, TRIGGER_TYPE_INSERT);
+        });
+    return found;
+}
+
+// Goes on after each bad row. The error undoes the rows before it, and unless they are put back,
+// which doubles the writes, a conflict with one of those is left for the next trial.
+void reject_at_each_error(const Batch &batch, size_t begin, bool puts_back) {
+    MemoryContext scratch = create_scratch_context();
+    while (begin < batch.events.size())
+        in_scratch(scratch, [&] {
+            const size_t end = std::min(batch.events.size(), begin + rows_per_attempt);
+            const Chosen chosen = batch.choose(std::exchange(begin, end), end);
+            auto &progress = *create<Progress>();
+            const ErrorData *error = attempt(batch, chosen, &progress);
+            if (error == nullptr || !progress.row)
+                return;
+            batch.reject(chosen[*progress.row], *error);
+            batch.unchoose(chosen.subspan(*progress.row));
+            begin = chosen[*progress.row] + 1;
+            if (puts_back)
+                attempt(batch, chosen.first(*progress.row));
+        });
+    MemoryContextDelete(scratch);
+}
+
+// A row that fails alone may only lack another.
+struct Suspect {
+    uint32 event;
+    const ErrorData *error;
+};
+
+// Inserts what it can of the range.
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than the logarithm of the batch.
+void halve(const Batch &batch, size_t begin, size_t end, Vector<Suspect> &suspects) {
+    MemoryContext outer = CurrentMemoryContext;
+    MemoryContext scratch = create_scratch_context();
+    const bool has_failed = in_context(scratch, [&] {
+        const Chosen chosen = batch.choose(begin, end);
+        const ErrorData *error = attempt(batch, chosen);
+        if (error != nullptr)
+            batch.unchoose(chosen);
+        if (error != nullptr && end - begin == 1)
+            suspects.push_back(
+                {chosen[0], in_context(outer, [&] { return Rejects::brief(*error); })});
+        return error != nullptr;
+    });
+    MemoryContextDelete(scratch);
+    if (has_failed && end - begin > 1) {
+        halve(batch, begin, std::midpoint(begin, end), suspects);
+        halve(batch, std::midpoint(begin, end), end, suspects);
+    }
+}
+
+// Tries each again for as long as that helps any. Turning round serves chains in either direction.
+void retry_alone(const Batch &batch, Vector<Suspect> &suspects) {
+    for (size_t before = suspects.size() + 1; suspects.size() < before;) {
+        before = suspects.size();
+        std::ranges::reverse(suspects);
+        const std::span<const Suspect> tried = copy_of<Suspect>(suspects);
+        suspects.clear();
+        for (const Suspect &suspect : tried)
+            halve(batch, suspect.event, suspect.event + 1, suspects);
+    }
+}
+
+bool is_same_error(const ErrorData &left, const ErrorData &right) {
+    const auto text = [](const char *part) {
+        return std::string_view(part != nullptr ? part : "");
+    };
+    return text(left.message) == text(right.message) && text(left.detail) == text(right.detail);
+}
+
+// Rows that refer to each other go in only together. If they fail together too, the error is that
+// of the row which is to blame.
+void reject_suspects(const Batch &batch, std::span<Suspect> suspects) {
+    std::ranges::sort(suspects, {}, &Suspect::event);
+    while (!suspects.empty()) {
+        const ErrorData *together = nullptr;
+        if (suspects.size() > 1 && suspects.size() <= max_rows_in_cycles) {
+            Vector<uint32> chosen;
+            for (const Suspect &suspect : suspects)
+                for (const uint32 event : batch.choose(suspect.event, suspect.event + 1))
+                    chosen.push_back(event);
+            const ErrorData *error = attempt(batch, chosen);
+            if (error == nullptr)
+                return;
+            batch.unchoose(chosen);
+            together = Rejects::brief(*error);
+        }
+        const auto is_named = [&](const Suspect &suspect) {
+            return together != nullptr && is_same_error(*suspect.error, *together);
+        };
+        const bool blames_all = std::ranges::none_of(suspects, is_named);
+        size_t left = 0;
+        for (const Suspect &suspect : suspects)
+            if (blames_all || is_named(suspect))
+                batch.reject(suspect.event, *suspect.error);
+            else
+                suspects[left++] = suspect;
+        suspects = suspects.first(left);
+    }
+}
+
+void reject_by_halving(const Batch &batch) {
+    Vector<Suspect> suspects;
+    suspects.reserve(1); // here, where it outlasts the attempts
+    halve(batch, 0, batch.events.size(), suspects);
+    retry_alone(batch, suspects);
+    reject_suspects(batch, suspects);
+}
+
+} // namespace
+
+void accept_what_fits(Batch &batch) {
+    auto &chosen = *create<Chosen>();
+    auto &progress = *create<Progress>();
+    const auto accept_all = [&] {
+        chosen = {};
+        progress = {};
+        batch.claim();
+        chosen = batch.choose(0, batch.events.size());
+        batch.accept(chosen, chosen.size() > 1 ? &progress : nullptr);
+        return true;
+    };
+    for (bool is_first = true;
+         const ErrorData *error = in_subtransaction(is_fault_of_row, accept_all);
+         is_first = false) {
+        const auto trial = [&] {
+            batch.claim();
+            if (!progress.row)
+                reject_by_halving(batch);
+            else if (!is_first || has_before_row_trigger(batch.stream.target->table()))
+                reject_at_each_error(batch, 0, true);
+            else
+                reject_at_each_error(batch, chosen[*progress.row], false);
+            // A statement's trigger can refuse a batch and yet take it in parts.
+            return std::ranges::none_of(
+                batch.events.inputs, [&](uint32 input) { return batch.answers.rejected[input]; });
+        };
+        if (progress.row || chosen.size() == 1)
+            batch.reject(chosen[progress.row.value_or(0)], *error);
+        if (chosen.size() != 1)
+            in_subtransaction([](int) { return false; }, trial);
+        if (batch.events.remove(batch.answers.rejected) == 0)
+            return;
+    }
+}
+
+} // namespace advisory_ingest
