@@ -140,7 +140,7 @@ TriggerState *state_of(const TriggerData &event, FmgrInfo &call) {
         return nullptr;
     // REINDEX CONCURRENTLY can replace the index between two rows.
     const Oid index = state->guard->table.partition(RelationGetRelid(event.tg_relation)).index;
-    if (index != state->index)
+    if (index != state->index || state->new_keys == nullptr || state->stored_keys == nullptr)
         in_context(call.fn_mcxt, [&] { state->read_index(event, index); });
     return state;
 }
