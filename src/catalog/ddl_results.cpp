@@ -25,9 +25,26 @@ bool is_copy_of(const Node *command, Datum collected) {
            (!IsA(command, AlterTableStmt) || equal(table(copy), table(command)));
 }
 
+bool is_locked_for_ddl(Oid table) {
+    LOCKTAG tag;
+    SET_LOCKTAG_RELATION(tag, MyDatabaseId, table);
+    return compat::lock_held_by_me(tag, AccessExclusiveLock) ||
+           compat::lock_held_by_me(tag, ShareUpdateExclusiveLock);
+}
+
 } // namespace
 
+// Asking the server costs a third of a quick command. A name that leads to a table which the caller
+// owns, and has locked as DDL does, spares that.
 Oid altered_object(const Node *command) {
+    const RangeVar *name =
+        IsA(command, AlterTableStmt) ? reinterpret_cast<const AlterTableStmt *>(command)->relation
+        : IsA(command, RenameStmt)   ? reinterpret_cast<const RenameStmt *>(command)->relation
+                                     : nullptr;
+    if (const Oid table = name != nullptr ? RangeVarGetRelid(name, NoLock, true) : InvalidOid;
+        OidIsValid(table) && is_locked_for_ddl(table) && compat::owns_relation(table, GetUserId()))
+        return table;
+
     static Statement *query = nullptr;
     Oid object = InvalidOid;
     with_spi([&] {

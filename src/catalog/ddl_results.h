@@ -1,6 +1,6 @@
 // What a command has done, for an event trigger that fires after it.
 //
-// A name in the command must not be looked up again: by then it can mean another table.
+// A name in the command cannot simply be looked up again: by then it can mean another table.
 #pragma once
 
 #include "server/memory.h"

@@ -65,7 +65,8 @@ void refuse_overloads(Node *command) {
 }
 
 void refuse_forged_definition(Node *command) {
-    if (!IsA(command, CreateTrigStmt))
+    if (!IsA(command, CreateTrigStmt) ||
+        strcmp(strVal(llast(castNode(CreateTrigStmt, command)->funcname)), "definition") != 0)
         return;
     const CatalogRows created{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid,
                               altered_object(command)};

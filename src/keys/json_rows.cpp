@@ -18,9 +18,10 @@ std::string_view trimmed(std::string_view text) {
 struct Source {
     std::string_view text;
     int encoding;
+    bool is_bytes;
 
     static Source of(Datum value, Oid type) {
-        const Oid base = getBaseType(type);
+        const Oid base = type == TEXTOID ? type : getBaseType(type);
         const int encoding = base == BYTEAOID ? PG_UTF8 : GetDatabaseEncoding();
         const std::string_view all = base == BYTEAOID || base == TEXTOID
                                          ? bytes_of(value)
@@ -28,14 +29,15 @@ struct Source {
         if (base == BYTEAOID && (all.starts_with("\xFF\xFE") || all.starts_with("\xFE\xFF")))
             ereport(ERROR, errcode(ERRCODE_CHARACTER_NOT_IN_REPERTOIRE),
                     errmsg("JSON must be in UTF-8, not in UTF-16"));
-        return {trimmed(without_byte_order_mark(all, encoding)), encoding};
+        return {trimmed(without_byte_order_mark(all, encoding)), encoding, base == BYTEAOID};
     }
 
     Jsonb *parse() const {
         // Bytes have not been checked, and can have a zero among them.
         char *copy = static_cast<char *>(memcpy(palloc(text.size() + 1), text.data(), text.size()));
         copy[text.size()] = '\0';
-        char *converted = pg_any_to_server(copy, static_cast<int>(text.size()), encoding);
+        char *converted =
+            is_bytes ? pg_any_to_server(copy, static_cast<int>(text.size()), PG_UTF8) : copy;
         return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(converted)));
     }
 

@@ -43,6 +43,26 @@ std::string_view loose_form(std::string_view name, NameBuffer &buffer) {
     return {buffer.data(), size};
 }
 
+// The value, if the path only names fields and all of them are there. Most paths are so, and
+// running one takes as long as converting the rest of a small object.
+bool find_by_fields(Jsonb *object, Datum path, JsonbValue &value) {
+    JsonPathItem step;
+    jspInit(&step, DatumGetJsonPathP(path));
+    JsonbToJsonbValue(object, &value);
+    if (step.type != jpiRoot)
+        return false;
+    for (JsonPathItem next; jspGetNext(&step, &next); step = next) {
+        if (next.type != jpiKey || value.type != jbvBinary ||
+            !JsonContainerIsObject(value.val.binary.data))
+            return false;
+        int32 length = 0;
+        const char *field = jspGetString(&next, &length);
+        if (getKeyJsonValueFromContainer(value.val.binary.data, field, length, &value) == nullptr)
+            return false;
+    }
+    return true;
+}
+
 const char *shown(std::string_view name) {
     const int size = static_cast<int>(name.size());
     return pnstrdup(name.data(), pg_mbcliplen(name.data(), size, 2 * NAMEDATALEN));
@@ -53,8 +73,13 @@ const char *shown(std::string_view name) {
 SettableColumn SettableColumn::of(Relation table, AttrNumber number) {
     const auto *attribute = TupleDescAttr(RelationGetDescr(table), number - 1);
     const ColumnType type{attribute->atttypid, attribute->atttypmod};
-    return {pstrdup(NameStr(attribute->attname)), number, type, attribute->attcollation,
-            create<Conversion>(type, Conversion::Purpose::value)};
+    return {pstrdup(NameStr(attribute->attname)),
+            number,
+            type,
+            attribute->attcollation,
+            create<Conversion>(type, Conversion::Purpose::value),
+            attribute->attlen,
+            attribute->attbyval};
 }
 
 Vector<FieldPath> parse_fields(const char *fields) {
@@ -227,6 +252,10 @@ private:
 
     void follow(const Path &path) {
         const char *column = reader_.columns_[path.column].name;
+        if (JsonbValue value; find_by_fields(object_, path.path, value)) {
+            add(path.column, column, value);
+            return;
+        }
         Jsonb *matches = DatumGetJsonbP(
             DirectFunctionCall4(jsonb_path_query_array, JsonbPGetDatum(object_), path.path,
                                 reader_.no_variables_, BoolGetDatum(false)));

@@ -22,6 +22,8 @@ struct SettableColumn {
     ColumnType type;
     Oid collation;
     Conversion *conversion;
+    int16 length;
+    bool by_value;
 
     static SettableColumn of(Relation table, AttrNumber number);
 };

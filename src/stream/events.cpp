@@ -31,6 +31,8 @@ public:
         }
         if (inputs.inlet != nullptr)
             match_inlet_columns();
+        else if (inputs.keys == nullptr)
+            parsing_ = create_scratch_context();
         if (inputs.inlet != nullptr && has_digests)
             speller_.emplace(*inputs.inlet);
     }
@@ -111,10 +113,21 @@ private:
         }
     }
 
+    // Parsing leaves far more behind than the values, so those are copied out.
     void read_object(std::span<Datum> key) {
-        const size_t first_cell = events_.rows.cells.size();
-        Jsonb *object = object_at(*inputs_.payloads, input_);
-        stream_.target->row_reader().read(object, inputs_.position(input_), events_.rows.cells);
+        Vector<Cell> &cells = events_.rows.cells;
+        const size_t first_cell = cells.size();
+        MemoryContextReset(parsing_);
+        Jsonb *object = in_context(parsing_, [&] {
+            Jsonb *parsed = object_at(*inputs_.payloads, input_);
+            stream_.target->row_reader().read(parsed, inputs_.position(input_), cells);
+            return parsed;
+        });
+        const Datum sent = inputs_.payloads->values[input_];
+        for (Cell &cell : std::span(cells).subspan(first_cell))
+            if (const SettableColumn &column = stream_.target->columns()[cell.column];
+                !cell.is_null && cell.value != sent)
+                cell.value = datumCopy(cell.value, column.by_value, column.length);
         if (!take_key_and_digest(first_cell, key))
             events_.digests[count_] = digest_of_jsonb(JsonbPGetDatum(object));
     }
@@ -189,6 +202,7 @@ private:
     size_t count_ = 0;
     size_t input_ = 0;
     const Argument *reading_ = nullptr; // unless it is the one that has the keys
+    MemoryContext parsing_ = nullptr;   // of one object
     bool is_in_policy_ = false;
     std::span<const SettableColumn *> inlet_columns_; // null for one that may not be set
     std::optional<RowSpeller> speller_;
