@@ -77,4 +77,4 @@ COMMENT ON FUNCTION advisory_ingest.drop_products IS
 CREATE PROCEDURE advisory_ingest.compact_counter(name text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'counter_compact';
 COMMENT ON PROCEDURE advisory_ingest.compact_counter IS
-    'Folds each product''s shards into one row, beside writers. For the counter''s owner.';
+    'Folds each product''s shards into one row, without blocking writers. For the counter''s owner.';

@@ -1,4 +1,4 @@
-// Folding and deleting a counter's rows beside its writers.
+// Folding and deleting a counter's rows without blocking its writers.
 #pragma once
 
 #include "counter/counter.h"

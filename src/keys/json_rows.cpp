@@ -41,7 +41,7 @@ struct Source {
         return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(converted)));
     }
 
-    // Calls visit(text) for each value at that depth of brackets, until it returns false. False if
+    // Calls visit(text) for each value at that depth of brackets. False if
     // the text does not come out even. The lexer alone takes any depth, and any escaped character.
     template <typename Visit>
     bool for_each_value(int depth, Visit visit) const {
@@ -58,10 +58,11 @@ struct Source {
             open += token == JSON_TOKEN_OBJECT_START || token == JSON_TOKEN_ARRAY_START ? 1 : 0;
             open -= closes ? 1 : 0;
             const bool opens_level = open == depth && token == JSON_TOKEN_ARRAY_START;
-            if (open == depth && !opens_level && token != JSON_TOKEN_COMMA &&
-                !visit(std::string_view(start != nullptr ? start : lexer->token_start,
-                                        lexer->token_terminator)))
-                return true;
+            if (open < 0)
+                return false;
+            if (open == depth && !opens_level && token != JSON_TOKEN_COMMA)
+                visit(std::string_view(start != nullptr ? start : lexer->token_start,
+                                       lexer->token_terminator));
         }
         return false;
     }
@@ -74,6 +75,7 @@ public:
         values_.push_back(PointerGetDatum(
             cstring_to_text_with_len(piece.data(), static_cast<int>(piece.size()))));
     }
+    size_t size() const { return values_.size(); }
     Argument as_argument(const Argument &whole) const {
         return {whole.name, getBaseType(whole.type) == BYTEAOID ? Oid{BYTEAOID} : Oid{TEXTOID},
                 values_, allocate_zeroed<bool>(values_.size()), true};
@@ -109,40 +111,30 @@ Argument elements_of(Jsonb *rows, const char *name) {
     return elements;
 }
 
-// One object a line, so that a broken one takes no other with it. Nothing if the text is one value.
-// Objects that are spread over lines are never cut at those: an inner one could pass for an event.
-std::optional<Pieces> split_objects(const Source &source) {
-    const size_t line_end = source.text.find_first_of(line_ends);
-    if (line_end == std::string_view::npos)
-        return std::nullopt;
-    size_t first_size = 0;
-    source.for_each_value(0, [&](std::string_view value) {
-        first_size = value.size();
-        return false;
-    });
-    if (first_size == source.text.size())
-        return std::nullopt;
+// Whether the line belongs to the same object as the text before it. Cutting an object that is
+// spread over lines could let an inner one pass for an event.
+bool continues(std::string_view before, std::string_view line) {
+    if (before.ends_with('}'))
+        return std::string_view(",]}").find(trimmed(line).front()) != std::string_view::npos;
+    return before.ends_with('[') || !line.starts_with('{');
+}
 
+// For text that does not come out even, so that a broken object takes no other with it.
+Pieces split_at_lines(std::string_view rest) {
     Pieces pieces;
-    std::string_view rest = source.text;
-    const bool is_spread = first_size > line_end || trimmed({rest.data(), line_end}) == "{";
-    if (is_spread) {
-        source.for_each_value(0, [&](std::string_view value) {
-            pieces.add(value);
-            rest = {value.end(), rest.end()};
-            return true;
-        });
-        if (!rest.empty())
-            pieces.add(rest);
-        return pieces;
-    }
+    std::string_view object;
     while (!rest.empty()) {
         CHECK_FOR_INTERRUPTS();
         const std::string_view line(rest.data(),
                                     std::min(rest.size(), rest.find_first_of(line_ends)));
-        pieces.add(line);
-        rest = trimmed({line.end(), rest.end()});
+        rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+        if (trimmed(line).empty())
+            continue;
+        if (!object.empty() && !continues(object, line))
+            pieces.add(std::exchange(object, {}));
+        object = trimmed({object.empty() ? line.begin() : object.begin(), line.end()});
     }
+    pieces.add(object);
     return pieces;
 }
 
@@ -181,9 +173,15 @@ Argument split_rows(const Argument &rows, bool (*is_fault_of_one)(int sqlstate))
             OidInputFunctionCall(F_ARRAY_IN, pnstrdup(source.text.data(), source.text.size()),
                                  TEXTOID, -1),
             rows.name);
+    Pieces pieces;
+    const auto add = [&](std::string_view value) { pieces.add(value); };
     const bool is_array = source.text.starts_with('[');
-    if (const std::optional<Pieces> objects = is_array ? std::nullopt : split_objects(source))
-        return objects->as_argument(rows);
+    if (!is_array && source.text.find_first_of(line_ends) != std::string_view::npos) {
+        if (!source.for_each_value(0, add))
+            return split_at_lines(source.text).as_argument(rows);
+        if (pieces.size() > 1)
+            return pieces.as_argument(rows);
+    }
 
     Jsonb *parsed = nullptr;
     const auto parse = [&] {
@@ -199,14 +197,13 @@ Argument split_rows(const Argument &rows, bool (*is_fault_of_one)(int sqlstate))
     if (error == nullptr)
         return elements_of(parsed, rows.name);
 
-    Pieces pieces;
-    const auto add = [&](std::string_view element) {
-        pieces.add(element);
-        return true;
-    };
+    pieces = {};
+    size_t values = 0;
     if (!is_array)
         add(source.text);
-    else if (!source.for_each_value(1, add))
+    else if (source.for_each_value(0, [&](std::string_view) { values++; }) && values == 1)
+        source.for_each_value(1, add);
+    else
         ReThrowError(error);
     return pieces.as_argument(rows);
 }

@@ -56,15 +56,16 @@ bool is_time(Oid type) {
 char *time_spelled_out(char *literal) {
     constexpr const char *digits = "0123456789";
     constexpr size_t second_digits = 10;
-    const char *sign = literal + strspn(literal, " \t");
+    constexpr const char *blanks = " \t\r\n\f\v";
+    const char *sign = literal + strspn(literal, blanks);
     const char *whole = sign + strspn(sign, "+-");
     const size_t count = strspn(whole, digits);
     const char *fraction = whole + count + (whole[count] == '.' ? 1 : 0);
     const char *end = fraction + strspn(fraction, digits);
-    if (count == 0 || end[strspn(end, " \t")] != '\0' ||
-        (count == 8 && sign == whole && end == whole + count))
+    const bool is_number = count > 0 && end[strspn(end, blanks)] == '\0';
+    if (is_number ? count == 8 && sign == whole && end == whole + count : count <= 8)
         return literal;
-    if (sign != whole || count < second_digits || count > 19 || count % 3 != 1)
+    if (!is_number || sign != whole || count < second_digits || count > 19 || count % 3 != 1)
         ereport(ERROR, errcode(ERRCODE_INVALID_DATETIME_FORMAT),
                 errmsg("cannot tell which time the number %.40s stands for", sign),
                 errhint("A time since 1970 has 10, 13, 16 or 19 digits before any point, and a "

@@ -156,9 +156,7 @@ void RowReader::add_path(int column, Datum path) {
         keeps_whole_object_ = true;
     } else if (first.type == jpiKey) {
         const std::string_view field = jspGetString(&first, nullptr);
-        if (std::ranges::count(exact_names_, field, &Name::text) == 0)
-            exact_names_.push_back({field, no_column});
-        std::ranges::find(exact_names_, field, &Name::text)->is_on_a_path = true;
+        fields_on_paths_.push_back(field);
     }
 }
 
@@ -178,8 +176,8 @@ public:
                 match_loosely(name, value);
             else if (exact->column != no_column)
                 add(exact->column, name, value);
-            else if (!exact->is_on_a_path)
-                unknown_ = name;
+            else
+                leave_out(name);
         });
         add_loose_matches();
         const bool has_payload_field = reader_.options_.has_payload && has(payload());
@@ -203,6 +201,11 @@ private:
     int payload() const { return static_cast<int>(reader_.options_.key_width); }
     std::span<const Cell> row() const { return {cells_.begin() + first_cell_, cells_.end()}; }
     bool has(int column) const { return std::ranges::count(row(), column, &Cell::column) > 0; }
+
+    void leave_out(std::string_view name) {
+        if (std::ranges::count(reader_.fields_on_paths_, name) == 0)
+            unknown_ = name;
+    }
 
     void add(int column, std::string_view name, JsonbValue &value) {
         const JsonConversion &conversion = reader_.conversions_[column];
@@ -228,7 +231,7 @@ private:
                            position_.describe(), reader_.columns_[found[0].column].name,
                            reader_.columns_[found[1].column].name));
         if (found.empty())
-            unknown_ = name;
+            leave_out(name);
         else
             loose_.push_back({found[0].column, name, value});
     }
@@ -239,7 +242,7 @@ private:
         for (Match *match = loose_.begin(); match != loose_.end(); match++) {
             CHECK_FOR_INTERRUPTS();
             if (has(match->column))
-                unknown_ = match->name;
+                leave_out(match->name);
             else if (match + 1 != loose_.end() && match[1].column == match->column)
                 ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_COLUMN),
                         errmsg("fields \"%s\" and \"%s\" of %s are both for column \"%s\"",
@@ -256,9 +259,11 @@ private:
             add(path.column, column, value);
             return;
         }
+        // Such a path would raise an error for a field that is absent.
+        const bool is_strict = (DatumGetJsonPathP(path.path)->header & JSONPATH_LAX) == 0;
         Jsonb *matches = DatumGetJsonbP(
             DirectFunctionCall4(jsonb_path_query_array, JsonbPGetDatum(object_), path.path,
-                                reader_.no_variables_, BoolGetDatum(false)));
+                                reader_.no_variables_, BoolGetDatum(is_strict)));
         if (JB_ROOT_COUNT(matches) > 1)
             ereport(ERROR, errcode(ERRCODE_MORE_THAN_ONE_SQL_JSON_ITEM),
                     errmsg("the path of column \"%s\" finds %u values in %s", column,

@@ -58,7 +58,6 @@ private:
     struct Name {
         std::string_view text;
         int column;
-        bool is_on_a_path = false;
     };
     struct Path {
         int column;
@@ -75,6 +74,7 @@ private:
     Vector<Name> exact_names_; // in the order in which jsonb keeps keys
     Vector<Name> loose_names_; // likewise
     Vector<Path> paths_;
+    Vector<std::string_view> fields_on_paths_;
     Datum no_variables_ = DirectFunctionCall1(jsonb_in, CStringGetDatum("{}"));
     bool keeps_whole_object_ = false; // by a path
 };

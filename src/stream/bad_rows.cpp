@@ -11,8 +11,8 @@ using Chosen = std::span<const uint32>;
 
 // Bounds the rows that are prepared in vain for each bad one.
 constexpr size_t rows_per_attempt = 512;
-// Bounds a search whose work grows with the square of its rows.
-constexpr size_t max_rows_in_cycles = 100;
+// Bounds a search whose work could grow with the square of its rows.
+constexpr size_t max_rows_tried_together = 20000;
 
 const ErrorData *attempt(const Batch &batch, Chosen chosen, Progress *progress = nullptr) {
     CHECK_FOR_INTERRUPTS();
@@ -22,21 +22,28 @@ const ErrorData *attempt(const Batch &batch, Chosen chosen, Progress *progress =
     });
 }
 
-// Such a trigger can refuse a row for the lack of an earlier one.
-bool has_before_row_trigger(Oid target) {
+// Those of foreign keys too.
+bool has_row_trigger(const Batch &batch, int16 timing) {
     bool found = false;
-    for (const ListCell &table : cells(table_and_partitions(target, NoLock)))
-        triggers_of(table.oid_value).for_each([&](HeapTuple row, TupleDesc) {
+    for (const ListCell &table : cells(table_and_partitions(batch.stream.target->table(), NoLock)))
+        for (const FormData_pg_trigger &trigger :
+             triggers_of(table.oid_value).all<FormData_pg_trigger>())
             found |=
-                TRIGGER_TYPE_MATCHES(reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row))->tgtype,
-                                     TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE, TRIGGER_TYPE_INSERT);
-        });
+                TRIGGER_TYPE_MATCHES(trigger.tgtype, TRIGGER_TYPE_ROW, timing, TRIGGER_TYPE_INSERT);
     return found;
+}
+
+// A conflict is not the row's fault if the end of the statement would refuse the other row.
+bool is_sure_of_row(const Batch &batch, const Progress &progress, const ErrorData &error) {
+    const bool is_conflict = error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
+                             error.sqlerrcode == ERRCODE_EXCLUSION_VIOLATION;
+    return progress.row && !(is_conflict && has_row_trigger(batch, TRIGGER_TYPE_AFTER));
 }
 
 // Goes on after each bad row. The error undoes the rows before it, and unless they are put back,
 // which doubles the writes, a conflict with one of those is left for the next trial.
 void reject_at_each_error(const Batch &batch, size_t begin, bool puts_back) {
+    batch.choose(0, begin);
     MemoryContext scratch = create_scratch_context();
     while (begin < batch.events.size())
         in_scratch(scratch, [&] {
@@ -44,7 +51,7 @@ void reject_at_each_error(const Batch &batch, size_t begin, bool puts_back) {
             const Chosen chosen = batch.choose(std::exchange(begin, end), end);
             auto &progress = *create<Progress>();
             const ErrorData *error = attempt(batch, chosen, &progress);
-            if (error == nullptr || !progress.row)
+            if (error == nullptr || !is_sure_of_row(batch, progress, *error))
                 return;
             batch.reject(chosen[*progress.row], *error);
             batch.unchoose(chosen.subspan(*progress.row));
@@ -91,7 +98,10 @@ void retry_alone(const Batch &batch, Vector<Suspect> &suspects) {
         const std::span<const Suspect> tried = copy_of<Suspect>(suspects);
         suspects.clear();
         for (const Suspect &suspect : tried)
-            halve(batch, suspect.event, suspect.event + 1, suspects);
+            if (batch.is_key_won(suspect.event))
+                suspects.push_back(suspect);
+            else
+                halve(batch, suspect.event, suspect.event + 1, suspects);
     }
 }
 
@@ -102,34 +112,36 @@ bool is_same_error(const ErrorData &left, const ErrorData &right) {
     return text(left.message) == text(right.message) && text(left.detail) == text(right.detail);
 }
 
-// Rows that refer to each other go in only together. If they fail together too, the error is that
-// of the row which is to blame.
-void reject_suspects(const Batch &batch, std::span<Suspect> suspects) {
+// Rows that refer to each other go in together. If they fail together too, the error is that of the
+// row which is to blame, unless it is the same for all.
+void retry_together(const Batch &batch, Vector<Suspect> &suspects) {
     std::ranges::sort(suspects, {}, &Suspect::event);
-    while (!suspects.empty()) {
-        const ErrorData *together = nullptr;
-        if (suspects.size() > 1 && suspects.size() <= max_rows_in_cycles) {
-            Vector<uint32> chosen;
-            for (const Suspect &suspect : suspects)
-                for (const uint32 event : batch.choose(suspect.event, suspect.event + 1))
-                    chosen.push_back(event);
-            const ErrorData *error = attempt(batch, chosen);
-            if (error == nullptr)
-                return;
-            batch.unchoose(chosen);
-            together = Rejects::brief(*error);
-        }
-        const auto is_named = [&](const Suspect &suspect) {
-            return together != nullptr && is_same_error(*suspect.error, *together);
+    for (size_t tried = 0; suspects.size() > 1 && tried < max_rows_tried_together;
+         tried += suspects.size()) {
+        const std::span<const Suspect> all = copy_of<Suspect>(suspects);
+        suspects.clear();
+        Vector<uint32> chosen;
+        for (const Suspect &suspect : all)
+            if (batch.choose(suspect.event, suspect.event + 1).empty())
+                suspects.push_back(suspect);
+            else
+                chosen.push_back(suspect.event);
+        const ErrorData *error = attempt(batch, chosen);
+        if (error == nullptr)
+            return;
+        batch.unchoose(chosen);
+        suspects.clear();
+        const auto is_named = [together = Rejects::brief(*error)](const Suspect &suspect) {
+            return is_same_error(*suspect.error, *together);
         };
-        const bool blames_all = std::ranges::none_of(suspects, is_named);
-        size_t left = 0;
-        for (const Suspect &suspect : suspects)
-            if (blames_all || is_named(suspect))
+        const size_t named = std::ranges::count_if(all, is_named);
+        for (const Suspect &suspect : all)
+            if (named < all.size() && is_named(suspect))
                 batch.reject(suspect.event, *suspect.error);
             else
-                suspects[left++] = suspect;
-        suspects = suspects.first(left);
+                suspects.push_back(suspect);
+        if (suspects.size() == all.size())
+            return;
     }
 }
 
@@ -137,8 +149,10 @@ void reject_by_halving(const Batch &batch) {
     Vector<Suspect> suspects;
     suspects.reserve(1); // here, where it outlasts the attempts
     halve(batch, 0, batch.events.size(), suspects);
+    retry_together(batch, suspects);
     retry_alone(batch, suspects);
-    reject_suspects(batch, suspects);
+    for (const Suspect &suspect : suspects)
+        batch.reject(suspect.event, *suspect.error);
 }
 
 } // namespace
@@ -151,27 +165,29 @@ void accept_what_fits(Batch &batch) {
         progress = {};
         batch.claim();
         chosen = batch.choose(0, batch.events.size());
-        batch.accept(chosen, chosen.size() > 1 ? &progress : nullptr);
+        batch.accept(chosen, batch.events.size() > 1 ? &progress : nullptr);
         return true;
     };
     for (bool is_first = true;
          const ErrorData *error = in_subtransaction(is_fault_of_row, accept_all);
          is_first = false) {
+        const bool is_sure = is_sure_of_row(batch, progress, *error);
         const auto trial = [&] {
             batch.claim();
-            if (!progress.row)
+            if (!is_sure)
                 reject_by_halving(batch);
-            else if (!is_first || has_before_row_trigger(batch.stream.target->table()))
+            else if (is_first && !has_row_trigger(batch, TRIGGER_TYPE_BEFORE))
+                reject_at_each_error(batch, chosen[progress.row.value_or(0)], false);
+            else // Such a trigger can refuse a row for the lack of an earlier one.
                 reject_at_each_error(batch, 0, true);
-            else
-                reject_at_each_error(batch, chosen[*progress.row], false);
             // A statement's trigger can refuse a batch and yet take it in parts.
             return std::ranges::none_of(
                 batch.events.inputs, [&](uint32 input) { return batch.answers.rejected[input]; });
         };
-        if (progress.row || chosen.size() == 1)
+        const bool is_alone = batch.events.size() == 1 && !chosen.empty();
+        if (is_sure || is_alone)
             batch.reject(chosen[progress.row.value_or(0)], *error);
-        if (chosen.size() != 1)
+        if (!is_alone)
             in_subtransaction([](int) { return false; }, trial);
         if (batch.events.remove(batch.answers.rejected) == 0)
             return;

@@ -54,12 +54,22 @@ void refuse_unescaped_json() {
                     errhint("Copy it with (FORMAT csv, QUOTE e'\\x01', DELIMITER e'\\x02')."));
 }
 
+bool is_blank(Datum line, bool is_null) {
+    if (is_null)
+        return true;
+    varlena *flat = PG_DETOAST_DATUM_PACKED(line);
+    const bool has_nothing = trimmed_json(bytes_of(PointerGetDatum(flat))).empty();
+    if (PointerGetDatum(flat) != line)
+        pfree(flat);
+    return has_nothing;
+}
+
 } // namespace
 
 SQL_FUNCTION(inlet_absent) {
-    auto *note = create<AbsentColumn>(dlist_node{},
-                                      NameStr(*DatumGetName(required_argument(fcinfo, 1, "name"))),
-                                      MemoryContextGetParent(CurrentMemoryContext));
+    auto *note = create<AbsentColumn>(
+        dlist_node{}, pstrdup(NameStr(*DatumGetName(required_argument(fcinfo, 1, "name")))),
+        MemoryContextGetParent(CurrentMemoryContext));
     on_reset(
         CurrentMemoryContext, [](void *node) { dlist_delete(static_cast<dlist_node *>(node)); },
         &note->node);
@@ -93,15 +103,18 @@ void InletWriter::add(TupleTableSlot *row) {
     slot_getallattrs(row);
     if (definition_.is_raw && is_copy_)
         refuse_unescaped_json();
-    if (definition_.is_raw &&
-        (row->tts_isnull[0] || trimmed_json(bytes_of(row->tts_values[0])).empty()))
-        return;
-
+    // A view can have defaults of its own for columns that the statement does not name.
     bool has_null = false;
-    for (int column = -1; (column = bms_next_member(gathered_.columns, column)) >= 0;)
-        has_null |= row->tts_isnull[column];
-    in_context(memory_,
-               [&] { add_cells(row, take_absent_columns(gathered_.inlet, query_, has_null)); });
+    for (int column = 0; column < row->tts_nvalid; column++)
+        if (bms_is_member(column, gathered_.columns))
+            has_null |= row->tts_isnull[column];
+        else if (!row->tts_isnull[column])
+            gathered_.columns = in_context(
+                query_, [&] { return bms_add_member(bms_copy(gathered_.columns), column); });
+    in_context(memory_, [&] {
+        if (!definition_.is_raw || !is_blank(row->tts_values[0], row->tts_isnull[0]))
+            add_cells(row, take_absent_columns(gathered_.inlet, query_, has_null));
+    });
 }
 
 void InletWriter::add_cells(TupleTableSlot *row, const Bitmapset *absent) {

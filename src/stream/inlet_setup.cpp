@@ -61,6 +61,14 @@ void match_columns(Oid inlet, Oid target) {
                 comma_list(changes, std::identity()));
 }
 
+// As the owner, whose checks on an inlet the change can run.
+template <typename Change>
+void change_each(const LedgerDefinition &stream, Change change) {
+    for (const InletDefinition &inlet : InletDefinition::of_stream(stream))
+        if (!inlet.is_raw)
+            as_role(owner_of(stream.pages), [&] { change(inlet.table); });
+}
+
 } // namespace
 
 Oid create_inlet(RangeVar *name, const LedgerDefinition &stream, bool is_raw) {
@@ -88,23 +96,22 @@ void lock_inlets(const LedgerDefinition &stream) {
 }
 
 void rename_in_inlets(const LedgerDefinition &stream, const char *old_name, const char *new_name) {
-    for (const InletDefinition &inlet : InletDefinition::of_stream(stream))
-        for (Column column : inlet.is_raw ? Vector<Column>() : columns_of(inlet.table)) {
+    change_each(stream, [&](Oid inlet) {
+        for (Column column : columns_of(inlet)) {
             if (column.name != old_name)
                 continue;
-            const char *table = qualified_name(inlet.table);
+            const char *table = qualified_name(inlet);
             execute("ALTER FOREIGN TABLE %s RENAME %s TO %s", table, column.quoted(),
                     quote_identifier(new_name));
             column.name = new_name;
             execute("ALTER FOREIGN TABLE %s ALTER %s SET DEFAULT %s", table, column.quoted(),
                     column.absent());
         }
+    });
 }
 
 void match_inlets_to_target(const LedgerDefinition &stream) {
-    for (const InletDefinition &inlet : InletDefinition::of_stream(stream))
-        if (!inlet.is_raw)
-            match_columns(inlet.table, stream.target);
+    change_each(stream, [&](Oid inlet) { match_columns(inlet, stream.target); });
 }
 
 void drop_inlets(const LedgerDefinition &stream) {

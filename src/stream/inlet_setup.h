@@ -12,7 +12,6 @@ Oid create_inlet(RangeVar *name, const LedgerDefinition &stream, bool is_raw);
 // change the inlets must lock those first.
 void lock_inlets(const LedgerDefinition &stream);
 
-// These need a fixed search_path.
 void rename_in_inlets(const LedgerDefinition &stream, const char *old_name, const char *new_name);
 void match_inlets_to_target(const LedgerDefinition &stream);
 void drop_inlets(const LedgerDefinition &stream);

@@ -175,7 +175,7 @@ void follow_dropped_column(Oid table, const char *column) {
                            column, stream.name),
                     errhint("Drop the stream first, with advisory_ingest.drop_stream()."));
         replace_column(stream, column, nullptr);
-        as_superuser([&] { match_inlets_to_target(stream); });
+        match_inlets_to_target(stream);
     }
 }
 
@@ -212,7 +212,7 @@ void after_command(Node *command) {
         for (const LedgerDefinition &stream :
              streams_into(tables_with_columns_of(altered_object(command)))) {
             replace_column(stream, rename.subname, rename.newname);
-            as_superuser([&] { rename_in_inlets(stream, rename.subname, rename.newname); });
+            rename_in_inlets(stream, rename.subname, rename.newname);
         }
     }
     if (IsA(command, AlterTableStmt))
@@ -221,7 +221,7 @@ void after_command(Node *command) {
     if (changes_columns(command))
         for (const LedgerDefinition &stream :
              streams_by_name(castNode(AlterTableStmt, command)->relation))
-            as_superuser([&] { match_inlets_to_target(stream); });
+            match_inlets_to_target(stream);
 }
 
 void after_drops(std::span<const DroppedObject> dropped) {

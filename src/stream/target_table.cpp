@@ -226,9 +226,14 @@ std::span<bool> Target::insert(const Rows &rows, std::span<const uint32> chosen,
     const bool may_skip = !arbiter_.empty() && may_select(table_, arbiter_);
     if (!may_skip || check_enable_rls(table_, InvalidOid, true) != RLS_ENABLED)
         attempt(may_skip);
-    else if (ErrorData *conflict = attempt_unless(ERRCODE_UNIQUE_VIOLATION, false))
-        if (attempt_unless(ERRCODE_INSUFFICIENT_PRIVILEGE, true) != nullptr)
-            ReThrowError(conflict);
+    else if (ErrorData *conflict = attempt_unless(ERRCODE_UNIQUE_VIOLATION, false)) {
+        const Progress at_conflict = progress != nullptr ? *progress : Progress{};
+        if (attempt_unless(ERRCODE_INSUFFICIENT_PRIVILEGE, true) == nullptr)
+            return inserted;
+        if (progress != nullptr)
+            *progress = at_conflict;
+        ReThrowError(conflict);
+    }
     return inserted;
 }
 

@@ -55,6 +55,8 @@ def test_every_user_of_the_reader_reads_alike(conn, store):
         ("timestamptz", '" 1648320107123.5 "', "2022-03-26 18:41:47.1235+00"),
         ("timestamptz", "1648320107123456", "2022-03-26 18:41:47.123456+00"),
         ("timestamptz(0)", "1648320107999999999", "2022-03-26 18:41:48+00"),
+        ("timestamptz", '"1648320107\\r\\n"', "2022-03-26 18:41:47+00"),
+        ("timestamptz", '"20220326T184147Z"', "2022-03-26 18:41:47+00"),
         ("timestamp", "1648320107", "2022-03-26 18:41:47"),
         ("date", "1648320107", "2022-03-26"),
         ("time", "1648320107", "18:41:47"),
@@ -81,7 +83,7 @@ def test_values(conn, type, sent, expected):
 def test_values_that_could_mean_several_things_are_refused(conn):
     create(conn, "at timestamptz, days date[], n int")
     numbers = ["0", "220326", "164832010", "16483201071", "20220326184147", "-1648320107", "1e30"]
-    fields = [f'"at": {n}' for n in numbers + ["20220326.5", '"+1648320107"']] + ['"days": [2203261]']
+    fields = [f'"at": {n}' for n in numbers + ["20220326.5", '"1648320107Z"', '"+1648320107"']] + ['"days": [2203261]']
     for field in fields:
         with pytest.raises(errors.InvalidDatetimeFormat, match="which time"):
             send(conn, f'{{"id": "a", {field}}}')
@@ -145,6 +147,12 @@ def test_paths(conn):
     assert conn.rows(shown) == [({"key": "$.meta.id", "tag": "$.tags[*]"}, "ignore")]
     conn.execute("SELECT advisory_ingest.alter_stream('s', fields => NULL)")
     assert conn.rows(shown) == [(None, "ignore")]
+
+
+def test_a_field_on_a_path_still_goes_to_its_column(conn):
+    create(conn, "user_info jsonb, city text", """, fields => '{"city": "strict $.userInfo.city"}'""")
+    send(conn, [{"id": "a", "userInfo": {"city": "Oslo"}}, {"id": "b"}])
+    assert conn.rows("TABLE t") == [("a", {"city": "Oslo"}, "Oslo"), ("b", None, None)]
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,27 @@ def test_a_default_does_not_carry_over_to_another_row_or_statement(conn):
     assert set(stored(conn)) == expected
 
 
+def test_a_view_of_it_can_have_defaults_of_its_own(conn):
+    conn.execute("CREATE VIEW sink AS TABLE rows_in; ALTER VIEW sink ALTER n SET DEFAULT 1")
+    conn.execute("INSERT INTO sink (k) VALUES ('a'), ('b')")
+    assert stored(conn, "k, n, id") == [("a", 1, 1), ("b", 1, 2)]
+
+
+def test_it_is_changed_as_its_owner(db, conn):
+    conn.execute("CREATE ROLE team LOGIN; GRANT CREATE ON SCHEMA advisory_ingest, public TO team")
+    team = db.connect(user="team")
+    team.execute(
+        """CREATE FUNCTION only_as_team() RETURNS boolean LANGUAGE sql RETURN current_user = 'team';
+           CREATE DOMAIN checked AS int CHECK (only_as_team());
+           CREATE TABLE own (k int, n int);
+           SELECT advisory_ingest.create_stream('own', 'own', '{k}');
+           SELECT advisory_ingest.create_inlet('own_in', 'own');
+           ALTER FOREIGN TABLE own_in ADD CHECK (n > 0 OR '{1}'::checked[] IS NULL)"""
+    )
+    conn.execute("ALTER TABLE own ALTER n TYPE bigint")
+    assert conn.rows(COLUMNS, ["own_in"]) == conn.rows(COLUMNS, ["own"])
+
+
 def test_no_setting_makes_it_drop_rows(conn):
     conn.execute("SET session_replication_role = replica; INSERT INTO rows_in (k) VALUES ('a')")
     copy(conn, "rows_in (k) FROM STDIN", "b\n")

@@ -62,13 +62,15 @@ def test_an_escape_that_the_database_cannot_hold(db):
         (b'{"id": 1, "v\n{"id": 2}\nnull\n{"id": 3', [None, True, None, None], '{"id": 1, "v'),
         (b'{"id": 1, "v": "\xff"}\n{"id": 2}', [None, True], "\\x" + b'{"id": 1, "v": "\xff"}'.hex()),
         (b'[{"id": 1, "v": "\xc3\xa9", "x": 1}, {"id": 2, "v": "\xff"}, {"id": 3}]', [None, None, True], '{"id": 1, "v": "é", "x": 1}'),
+        (b'{"id": 1}\n{\n "v":\n  {"id": 9}\n,"id": 2}', [True, True], None),
+        (b'{"id": 1, "v": [\n{"id": 9}\n{"id": 2}', [None, True], '{"id": 1, "v": [\n{"id": 9}'),
         (b'{\n"v": [\n{"id": 1}\n', [None], '{\n"v": [\n{"id": 1}'),
     ],
 )
 def test_a_broken_line_takes_no_other_with_it(conn, file, answers, kept):
     create(conn, "v text")
     assert send(conn, file) == answers
-    assert conn.column("SELECT payload FROM advisory_ingest.s_rejects")[0] == kept
+    assert conn.column("SELECT payload FROM advisory_ingest.s_rejects")[:1] == [kept] * bool(kept)
 
 
 def test_a_broken_policy_is_no_fault_of_the_events(db, conn):
@@ -90,6 +92,53 @@ def test_a_mismatch_is_set_aside(conn):
     assert conn.rows(REJECTS) == [(1, "ID001"), (3, "23514"), (5, "ID001")]
     assert conn.value("SELECT claim_once(1, 's', 'other')") is None
     assert conn.rows("SELECT key, payload FROM advisory_ingest.s_rejects")[-1] == ("1", "other")
+
+
+def test_a_bad_repeat_of_a_good_event_is_only_a_duplicate(conn):
+    create(conn, "n int CHECK (n > 0)")
+    events = [{"id": id, "n": n} for id, n in [(1, 1), (2, 0), (1, 0)]]
+    assert send(conn, events) == [True, None, False]
+
+
+def test_one_bad_event_that_is_repeated_is_claimed_only_a_few_times(conn):
+    create(conn, "n int CHECK (n > 0)")
+    logged = "SELECT pg_stat_get_xact_tuples_inserted('advisory_ingest.stream_s_log'::regclass)"
+    with conn.transaction():
+        assert send(conn, [{"id": 1, "n": 0}] * 600) == [None] * 600
+        assert conn.value(logged) <= 3
+
+
+def test_text_after_an_array_is_no_source_of_events(conn):
+    create(conn, "v text")
+    with pytest.raises(errors.InvalidTextRepresentation):
+        send(conn, '[{"id": 1}] {"v": {"id": 9}}')
+
+
+def test_a_row_without_a_parent_takes_neither_key_nor_unique_value_from_another(conn):
+    conn.execute("CREATE TABLE p (id int PRIMARY KEY)")
+    create(conn, "parent int REFERENCES p, mail text UNIQUE", ", on_mismatch => 'error'")
+    events = [{"id": 1, "parent": 9}, {"id": 1}, {"id": 2, "parent": 9, "mail": "a"}, {"id": 3, "mail": "a"}]
+    assert send(conn, events) == [None, True, None, True]
+    assert conn.column(REJECTS) == [1, 3]
+
+
+def test_a_conflict_under_row_security_is_blamed_on_its_own_row(db, conn):
+    create(conn, "mail text UNIQUE, PRIMARY KEY (id)")
+    conn.execute(
+        """CREATE ROLE feeder LOGIN; SELECT advisory_ingest.grant_stream('s', 'feeder');
+           ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY blind ON t FOR INSERT WITH CHECK (true)"""
+    )
+    events = [{"id": id, "mail": mail} for id, mail in enumerate("abca")]
+    assert send(db.connect(user="feeder"), events) == [True, True, True, None]
+
+
+def test_a_shuffled_chain_beside_an_orphan_takes_few_attempts(conn):
+    create(conn, "parent int REFERENCES t (id), PRIMARY KEY (id)")
+    events = [{"id": id, "parent": id - 1 if id else None} for id in range(200)] + [{"id": 500, "parent": -1}]
+    random.Random(4).shuffle(events)
+    before = conn.value("SELECT pg_current_xact_id()::text::bigint")
+    assert send(conn, events) == [event["id"] < 500 or None for event in events]
+    assert conn.value("SELECT pg_current_xact_id()::text::bigint") - before < 3 * len(events)
 
 
 NEEDS_EARLIER_PARENT = """
