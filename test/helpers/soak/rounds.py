@@ -353,6 +353,9 @@ class Soak(contextlib.ExitStack):
     def _swap_roles(self, rewind):
         self.primary, self.standby = self.standby, self.primary
         self.primary.promote()
+        # Until its first checkpoint, a promoted server leaves out page images that a recovery from
+        # the other's last checkpoint would get. wal_consistency_checking then fails on dropped tables.
+        self.db.execute("CHECKPOINT")
         self.standby.follow(self.primary, rewind=rewind)
         with self._load():
             self._let_clients_work(40)
