@@ -73,7 +73,10 @@ def new_batches(work: Work, rounds: int, first: str = "nextval('unused')") -> st
 
 
 def added_rows(table: str, expected: str = ":rows") -> str:
-    return f"SELECT count(*) = {expected} FROM {table} WHERE ingested_at > (TABLE start)"
+    """Reads only the table's end, with room to spare: a page takes about 80 rows."""
+    first_page = f"greatest(0, pg_relation_size('{table}') / 8192 - :rows / 20 - 1000)"
+    return f"""SELECT count(*) = {expected} FROM {table} WHERE ingested_at > (TABLE start)
+               AND ctid >= (SELECT format('(%s,0)', {first_page})::tid)"""
 
 
 def on_top(count: int, work: Work, rounds: int, old: bool = False, **fields: Any) -> Load:
