@@ -94,7 +94,7 @@ void purge_for_seal(LedgerIndex &index) {
 }
 
 // Seals come first, since they bound the recovery.
-void run_step(LedgerIndex &index) {
+void run_step(LedgerIndex &index, uint32 merge_pages) {
     switch (index.directory().seal_phase) {
     case SealPhase::survey:
         return survey_for_seal(index);
@@ -105,7 +105,7 @@ void run_step(LedgerIndex &index) {
     case SealPhase::none:
         if (is_seal_due(index.directory()))
             return begin_seal(index);
-        return merge_step(index.runs(), pages_per_step());
+        return merge_step(index.runs(), merge_pages);
     }
 }
 
@@ -172,20 +172,25 @@ RowBounds bounds_of_row(LogReader &row, KeyShape shape) {
     return bounds;
 }
 
-// At this pace a seal takes about a quarter of the next epoch, and the rest is left for merges.
+// A seal's work grows with both the keys and the bytes of the log. At this pace it takes about a
+// quarter of the next epoch. The other steps go to merges, whose work grows with the keys alone.
 void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
     constexpr size_t bytes_per_key = 16;
-    constexpr size_t keys_per_page = 96;
-    for (size_t steps =
-             divide_at_random(keys + bytes / bytes_per_key, pages_per_step() * keys_per_page);
+    constexpr size_t weight_per_page = 96;
+    constexpr size_t merged_entries_per_key = 8;
+    const size_t weight = keys + bytes / bytes_per_key;
+    const size_t weight_per_step = pages_per_step() * weight_per_page;
+    for (size_t steps = divide_at_random(weight, weight_per_step);
          steps > 0 && has_work(index.directory()); steps--) {
+        const size_t keys_per_step = weight_per_step * keys / weight;
+        const uint32 merge_pages = keys_per_step * merged_entries_per_key / RunPage::capacity + 1;
         if (is_far_behind(index.directory()))
             locks::acquire(index.upkeep_lock());
         else if (locks::try_acquire(index.upkeep_lock()) == LOCKACQUIRE_NOT_AVAIL)
             return;
         index.refresh();
         MemoryContext scratch = create_scratch_context();
-        in_context(scratch, [&] { run_step(index); });
+        in_context(scratch, [&] { run_step(index, merge_pages); });
         MemoryContextDelete(scratch);
         locks::release(index.upkeep_lock());
     }
