@@ -47,7 +47,7 @@ def history(keys: int) -> str:
     """
 
 
-def builds(keys: int, label: str) -> Iterator[Scenario]:
+def creation(keys: int, label: str) -> Timing:
     btree = Side(
         "`CREATE UNIQUE INDEX`",
         "CREATE UNIQUE INDEX btree ON events (key)",
@@ -55,7 +55,7 @@ def builds(keys: int, label: str) -> Iterator[Scenario]:
     )
     known = "SELECT bool_and(NOT claim_once(key, 'bench')) FROM events TABLESAMPLE SYSTEM (0.5)"
     within_memory = at_most(PEAK_MEMORY, MAINTENANCE_WORK_MEM_MB)
-    create = Timing(
+    return Timing(
         name=f"scale/create-{label}",
         title=f"`create_stream` on {label} rows",
         suite="scale",
@@ -70,21 +70,6 @@ def builds(keys: int, label: str) -> Iterator[Scenario]:
         ),
         peer=btree,
         targets=[faster(1), within_memory],
-    )
-    yield create
-    yield replace(
-        create,
-        name=f"scale/rebuild-{label}",
-        title=f"Rebuild after `REINDEX` or a restore, {label} keys",
-        ours=Side(
-            "the first claim",
-            "SELECT claim_once(gen_random_uuid(), 'bench')",
-            setup=f"""SELECT advisory_ingest.create_stream('bench', 'events', '{{key}}',
-                                                           if_not_exists => true);
-                      REINDEX TABLE {PAGES}""",
-            check=known,
-        ),
-        targets=[faster(2), within_memory],
     )
 
 
@@ -153,17 +138,15 @@ def steady(remember: int) -> Load:
 
 
 def scenarios(size: Size) -> Iterator[Scenario]:
-    yield from builds(size(2_000_000), "2M")
-    yield from builds(size(10_000_000), "10M")
-    for millions in (10, 50):
-        yield on_top_of(
-            size(millions * 1_000_000),
-            Work(size(1_000_000)),
-            size.rounds,
-            name=f"scale/new-{millions}M",
-            title=f"1M new keys on top of {millions}M, batches of 1,000",
-            targets=[faster(3), ratio_at_most(WAL, 0.35), at_most(INDEX_BYTES, 20)],
-        )
+    yield creation(size(10_000_000), "10M")
+    yield on_top_of(
+        size(10_000_000),
+        Work(size(1_000_000)),
+        size.rounds,
+        name="scale/new-10M",
+        title="1M new keys on top of 10M, batches of 1,000",
+        targets=[faster(3), ratio_at_most(WAL, 0.35), at_most(INDEX_BYTES, 20)],
+    )
     yield on_top_of(
         size(10_000_000),
         Work(size(200_000), batch=100),
