@@ -43,14 +43,17 @@ COMMANDS = {
 RATIO = "time against none"
 
 
-def beside_a_bare_database(commands: str, repeats: int, db: Database) -> Figures:
+def beside_a_bare_database(commands: str, repeats: int, tables: int, db: Database) -> Figures:
     """The two take turns, since the difference is less than the machine's drift. The commit, which
     would hide it, is not timed."""
     bare = db.cluster.create_database("bare", extension=False)
     seconds: tuple[list[float], list[float]] = ([], [])
     with db.connect() as ours, bare.connect() as peer:
+        for number in range(tables):
+            peer.execute(f"CREATE TABLE t{number} (k int PRIMARY KEY)")
         for connection in (ours, peer):
             connection.execute(TABLES)
+            connection.execute("VACUUM ANALYZE")
         for _ in range(repeats):
             for connection, times in zip((ours, peer), seconds):
                 with connection.transaction():
@@ -70,7 +73,7 @@ def scenarios(size: Size) -> Iterator[Scenario]:
         FROM generate_series(1, {size(1000)}) n \gexec
     """
     for name, (title, commands) in COMMANDS.items():
-        work = functools.partial(beside_a_bare_database, commands, size(300))
+        work = functools.partial(beside_a_bare_database, commands, size(300), size(1000))
         yield Measurement(
             name=f"ddl/{name}",
             title=title,
