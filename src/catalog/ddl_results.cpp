@@ -78,7 +78,9 @@ Vector<DroppedObject> dropped_objects() {
         for (uint64 row = 0; row < rows; row++) {
             const auto field = [&](int column) { return result_field(row, column).value_or(0); };
             const std::string_view type = TextDatumGetCString(field(0));
-            if ((type == "table column" || type == "index" || type == "trigger") && field(3) != 0)
+            if ((type == "table" || type == "table column" || type == "index" ||
+                 type == "trigger") &&
+                field(3) != 0)
                 objects.push_back({type, DatumGetObjectId(field(1)), DatumGetBool(field(2)),
                                    strings_in(field(3), "address_names")});
         }

@@ -20,7 +20,7 @@ struct DroppedObject {
     Vector<const char *> names; // the schema, the table or index, and the column or trigger
 };
 
-// Only the columns, indexes and triggers.
+// Only the tables, columns, indexes and triggers.
 Vector<DroppedObject> dropped_objects();
 
 } // namespace advisory_ingest

@@ -313,12 +313,22 @@ void after_command(Node *command) {
 
 // Only its deleted row in pg_index still tells the table of a dropped index.
 void after_drops(std::span<const DroppedObject> dropped) {
-    for (const DroppedObject &object : dropped)
+    for (const DroppedObject &object : dropped) {
         if (object.type == "index")
             for (const auto &row : index_row(object.id, SnapshotAny).all<FormData_pg_index>())
                 if (const char *name = object.names[1];
                     guard_on(row.indrelid, name) && !OidIsValid(find_index(row.indrelid, name)))
                     raise_index_is_guarded(name);
+        // One that DROP TABLE names has been noted before it.
+        if (object.type == "table" && !object.was_named)
+            for (const auto &link : parents_of(object.id, SnapshotAny).all<FormData_pg_inherits>())
+                guards_over(link.inhparent, note_partition_leaving);
+        if (object.type == "trigger" && object.was_named)
+            if (const Oid table =
+                    get_relname_relid(object.names[1], LookupNamespaceNoError(object.names[0]));
+                OidIsValid(table))
+                forget_clean_ups(table, object.names[2]);
+    }
 }
 
 } // namespace advisory_ingest::guard

@@ -1,6 +1,8 @@
 #include "guard/skipping.h"
 
+#include "catalog/indexes.h"
 #include "catalog/inheritance.h"
+#include "duplicates/duplicates.h"
 #include "server/list.h"
 #include "server/rights.h"
 
@@ -20,16 +22,34 @@ bool is_truncated_by_us(const Partition &partition) {
            compat::has_new_file(partition.table);
 }
 
+// With a statement that names that table.
+bool may_insert_key(Oid table, const GuardDefinition &guard) {
+    if (!may_insert(table) || !compat::may_use_schema(get_rel_namespace(table), GetUserId()))
+        return false;
+    if (pg_class_aclcheck(table, GetUserId(), ACL_INSERT) == ACLCHECK_OK)
+        return true;
+    return std::ranges::all_of(
+        KeySql(find_index(guard.table, guard.index)).columns_read, [&](AttrNumber column) {
+            return column > 0 &&
+                   pg_attribute_aclcheck(table,
+                                         get_attnum(table, get_attname(guard.table, column, false)),
+                                         GetUserId(), ACL_INSERT) == ACLCHECK_OK;
+        });
+}
+
 // The statement may name the partition or any table above it. A writer who could insert the row
 // through one of them could learn of its key there. Null if no policy has a say.
-Expr *insert_condition(Relation partition) {
+Expr *insert_condition(Relation partition, const GuardDefinition &guard) {
     const Vector<Oid> tables = table_and_ancestors(RelationGetRelid(partition));
-    const auto is_open = [](Oid table) { return may_insert(table) && !policies_apply(table); };
+    const auto is_open = [&](Oid table) {
+        return may_insert_key(table, guard) && !policies_apply(table);
+    };
     if (std::ranges::none_of(tables, policies_apply) || std::ranges::any_of(tables, is_open))
         return nullptr;
     List *conditions = lappend(NIL, makeBoolConst(false, false));
     for (const Oid table : tables) {
-        Relation named = may_insert(table) ? table_open(table, AccessShareLock) : nullptr;
+        Relation named =
+            may_insert_key(table, guard) ? table_open(table, AccessShareLock) : nullptr;
         if (named == nullptr)
             continue;
         if (policies_apply(table))
@@ -71,7 +91,7 @@ Skipper::Skipper(const GuardDefinition &guard, const KeyedTable &table, Relation
         constraints != nullptr && constraints->has_generated_stored)
         generated_ = MakeSingleTupleTableSlot(CreateTupleDescCopy(RelationGetDescr(partition)),
                                               &TTSOpsVirtual);
-    if (Expr *condition = insert_condition(partition))
+    if (Expr *condition = insert_condition(partition, guard))
         policy_ = create<RowExpression>(partition, condition);
 
     // The library is loaded too late for any earlier hook of the connection's first statement.
@@ -112,7 +132,8 @@ void Skipper::check_statement(QueryDesc *query) {
             continue;
         for (const ListCell &changed : cells(compat::tables_changed_by(*query->plannedstmt)))
             if (table_and_ancestors(lfirst_oid(&changed)).back() ==
-                table_and_ancestors(each->guard_.table).back())
+                    table_and_ancestors(each->guard_.table).back() ||
+                std::ranges::count(ancestors_of(each->guard_.table), lfirst_oid(&changed)) > 0)
                 ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
                         errmsg("duplicate key value violates unique constraint \"%s\"",
                                each->guard_.index),

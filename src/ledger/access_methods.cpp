@@ -51,8 +51,8 @@ IndexBuildResult *build_on_log(Relation log, Relation index, IndexInfo *info) {
     return no_entries();
 }
 
-bool hear_of_insert(Relation runs, Datum *, bool *, ItemPointer row, Relation log, IndexUniqueCheck,
-                    bool, IndexInfo *) {
+bool log_aminsert(Relation runs, Datum *, bool *, ItemPointer row, Relation log, IndexUniqueCheck,
+                  bool, IndexInfo *) {
     // A dump of 0.1.0 can bring the keys before the definition. The first user will find them.
     if (RelationGetNumberOfBlocks(runs) == 0 && !LedgerDefinition::of_log(RelationGetRelid(log)))
         return false;
@@ -153,7 +153,7 @@ UNVERSIONED_SQL_FUNCTION(ledger_pages_handler) {
 UNVERSIONED_SQL_FUNCTION(ledger_log_handler) {
     IndexAmRoutine *routine = routine_that_finds_nothing();
     routine->ambuild = build_on_log;
-    routine->aminsert = hear_of_insert;
+    routine->aminsert = log_aminsert;
     routine->ambulkdelete = vacuum_tail;
     routine->amvacuumcleanup = vacuum_runs;
     PG_RETURN_POINTER(routine);

@@ -187,3 +187,55 @@ def test_a_trigger_that_appears_in_the_middle_of_a_statement(conn):
     )
     first = "WITH first AS (INSERT INTO t VALUES (1, 'a') RETURNING id)"
     assert conn.execute(f"{first} INSERT INTO t SELECT add_trigger(id), 'a' FROM first").rowcount == 0
+
+
+def test_a_delete_through_an_inheritance_parent_counts_too(conn):
+    conn.execute(f"CREATE TABLE parent (k text); CREATE TABLE t () INHERITS (parent); {GUARD}")
+    conn.execute("INSERT INTO t VALUES ('a')")
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute("WITH gone AS (DELETE FROM parent) INSERT INTO t VALUES ('a')")
+
+
+def test_an_old_duplicate_is_not_lost_when_its_partition_goes_with_its_schema(conn):
+    conn.execute(
+        f"""CREATE SCHEMA old; CREATE TABLE t (k text, part int) PARTITION BY LIST (part);
+            CREATE TABLE old.t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t0 PARTITION OF t DEFAULT;
+            INSERT INTO t VALUES ('twin', 0), ('twin', 1); {GUARD}"""
+    )
+    with pytest.raises(errors.UniqueViolation):
+        conn.execute("DROP SCHEMA old CASCADE; INSERT INTO t VALUES ('twin', 1)")
+
+
+def test_a_guard_whose_second_trigger_was_gone_is_not_clean(conn):
+    conn.execute(f"CREATE TABLE t (k text); {GUARD}")
+    conn.execute("CALL advisory_ingest.remove_duplicates('t_k')")
+    name, create = conn.rows(
+        "SELECT tgname, pg_get_triggerdef(oid) FROM pg_trigger WHERE tgname ~ '_verdict$'"
+    )[0]
+    conn.execute(f'DROP TRIGGER "{name}" ON t; {create}; ALTER TABLE t ENABLE TRIGGER ALL')
+    assert conn.value("SELECT state FROM advisory_ingest.guards") == "unchecked"
+
+
+@pytest.mark.parametrize(
+    "rights, table",
+    [
+        ("GRANT INSERT ON t, hidden.t0 TO tenant", "t"),
+        (
+            """CREATE POLICY open ON t TO tenant USING (true); GRANT INSERT (note) ON t TO tenant;
+               CREATE ROLE viewer; GRANT INSERT ON t TO viewer; CREATE VIEW v AS TABLE t;
+               ALTER VIEW v OWNER TO viewer; GRANT INSERT ON v TO tenant""",
+            "v",
+        ),
+    ],
+    ids=["a partition out of reach", "a grant of another column"],
+)
+def test_a_right_that_cannot_insert_the_key_does_not_reveal_it(db, conn, rights, table):
+    conn.execute(
+        f"""CREATE ROLE tenant LOGIN; CREATE SCHEMA hidden;
+            CREATE TABLE t (k text, note text) PARTITION BY LIST (note);
+            CREATE TABLE hidden.t0 PARTITION OF t DEFAULT; INSERT INTO t VALUES ('secret'); {GUARD};
+            ALTER TABLE t ENABLE ROW LEVEL SECURITY; {rights}"""
+    )
+    for key in ("secret", "absent"):
+        with pytest.raises(errors.InsufficientPrivilege):
+            db.connect(user="tenant").execute(f"INSERT INTO {table} VALUES ('{key}')")
