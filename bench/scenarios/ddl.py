@@ -47,10 +47,11 @@ def beside_a_bare_database(commands: str, repeats: int, tables: int, db: Databas
     """The two take turns, since the difference is less than the machine's drift. The commit, which
     would hide it, is not timed."""
     bare = db.cluster.create_database("bare", extension=False)
+    with bare.connect() as builder:
+        for number in range(tables):
+            builder.execute(f"CREATE TABLE t{number} (k int PRIMARY KEY)")
     seconds: tuple[list[float], list[float]] = ([], [])
     with db.connect() as ours, bare.connect() as peer:
-        for number in range(tables):
-            peer.execute(f"CREATE TABLE t{number} (k int PRIMARY KEY)")
         for connection in (ours, peer):
             connection.execute(TABLES)
             connection.execute("VACUUM ANALYZE")
