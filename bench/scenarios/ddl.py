@@ -43,13 +43,10 @@ COMMANDS = {
 RATIO = "time against none"
 
 
-def beside_a_bare_database(commands: str, repeats: int, tables: int, db: Database) -> Figures:
+def beside_a_bare_database(commands: str, repeats: int, db: Database) -> Figures:
     """The two take turns, since the difference is less than the machine's drift. The commit, which
     would hide it, is not timed."""
     bare = db.cluster.create_database("bare", extension=False)
-    with bare.connect() as builder:
-        for number in range(tables):
-            builder.execute(f"CREATE TABLE t{number} (k int PRIMARY KEY)")
     seconds: tuple[list[float], list[float]] = ([], [])
     with db.connect() as ours, bare.connect() as peer:
         for connection in (ours, peer):
@@ -63,7 +60,7 @@ def beside_a_bare_database(commands: str, repeats: int, tables: int, db: Databas
                         connection.execute(command, prepare=False)
                     times.append(time.perf_counter() - start)
     db.cluster.database().execute("DROP DATABASE bare (FORCE)")
-    with_streams, without = map(statistics.median, seconds)
+    with_streams, without = statistics.median(seconds[0]), statistics.median(seconds[1])
     return {RATIO: with_streams / without, "µs": with_streams * 1e6, "µs with none": without * 1e6}
 
 
@@ -74,7 +71,7 @@ def scenarios(size: Size) -> Iterator[Scenario]:
         FROM generate_series(1, {size(1000)}) n \gexec
     """
     for name, (title, commands) in COMMANDS.items():
-        work = functools.partial(beside_a_bare_database, commands, size(300), size(1000))
+        work = functools.partial(beside_a_bare_database, commands, size(300))
         yield Measurement(
             name=f"ddl/{name}",
             title=title,
