@@ -18,6 +18,9 @@ struct DroppedObject {
     Oid id;                     // for a column, of its table
     bool was_named;             // by the command itself
     Vector<const char *> names; // the schema, the table or index, and the column or trigger
+
+    // Of a trigger. InvalidOid if it is gone too.
+    Oid table() const { return get_relname_relid(names[1], get_namespace_oid(names[0], true)); }
 };
 
 // Only the tables, columns, indexes and triggers.

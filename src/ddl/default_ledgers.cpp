@@ -6,6 +6,7 @@
 #include "server/restore.h"
 #include "server/scopes.h"
 #include "server/statement.h"
+#include "server/table_scan.h"
 
 namespace advisory_ingest {
 
@@ -19,13 +20,7 @@ bool has_rows(Oid relation) {
     if (get_rel_relkind(relation) != RELKIND_RELATION)
         return false;
     Relation table = table_open(relation, AccessExclusiveLock);
-    Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
-    TableScanDesc scan = table_beginscan(table, latest, 0, nullptr);
-    TupleTableSlot *row = table_slot_create(table, nullptr);
-    const bool found = table_scan_getnextslot(scan, ForwardScanDirection, row);
-    ExecDropSingleTupleTableSlot(row);
-    table_endscan(scan);
-    UnregisterSnapshot(latest);
+    const bool found = scan_latest_rows(table, [](TupleTableSlot *) { return true; });
     table_close(table, NoLock);
     return found;
 }

@@ -10,6 +10,7 @@
 #include "server/catalog.h"
 #include "server/list.h"
 #include "server/parse_trees.h"
+#include "server/table_scan.h"
 
 namespace advisory_ingest::guard {
 
@@ -73,15 +74,10 @@ void raise_index_is_guarded(const char *index) {
 
 // DROP INDEX CONCURRENTLY has committed its damage by the time that sql_drop fires.
 void before_drop(const DropStmt &command) {
-    if (command.removeType != OBJECT_INDEX && command.removeType != OBJECT_TABLE)
-        return;
-    for (const ListCell &cell : cells(command.objects)) {
-        const RangeVar *name = makeRangeVarFromNameList(lfirst_node(List, &cell));
-        if (command.removeType == OBJECT_TABLE)
-            guards_over(find_own_relation(name, true), note_partition_leaving);
-        else if (const auto guard = find_own_guard(name, true))
+    for (const ListCell &name : cells(command.removeType == OBJECT_INDEX ? command.objects : NIL))
+        if (const auto guard =
+                find_own_guard(makeRangeVarFromNameList(lfirst_node(List, &name)), true))
             raise_index_is_guarded(guard->index);
-    }
 }
 
 // The command's own lock on the parent waits for a guard that is being set.
@@ -98,19 +94,14 @@ void require_unique_rows(const KeyedTable &table, Partition partition, bool null
     Relation relation = table_open(partition.table, NoLock);
     Relation index = index_open(partition.index, AccessShareLock);
     const KeyMaker keys(KeyExpressions::as_executed(index, relation), nulls_distinct);
-    TupleTableSlot *row = table_slot_create(relation, nullptr);
-    MemoryContext scratch = create_scratch_context();
     PushActiveSnapshot(GetLatestSnapshot());
-    TableScanDesc scan = table_beginscan(relation, GetActiveSnapshot(), 0, nullptr);
-    while (table_scan_getnextslot(scan, ForwardScanDirection, row))
-        in_scratch(scratch, [&] {
-            if (const IndexKey key = keys.key_of(row);
-                !key.empty() && table.is_duplicate(key, ChangingRow::await))
-                table.raise_duplicate(key);
-        });
-    table_endscan(scan);
+    scan_latest_rows(relation, [&](TupleTableSlot *row) {
+        const IndexKey key = keys.key_of(row);
+        if (!key.empty() && table.is_duplicate(key, ChangingRow::await))
+            table.raise_duplicate(key);
+        return false;
+    });
     PopActiveSnapshot();
-    ExecDropSingleTupleTableSlot(row);
     index_close(index, NoLock);
     table_close(relation, NoLock);
 }
@@ -255,20 +246,6 @@ void before_alter(const AlterTableStmt &command) {
     prepare_to_rewrite(command, own);
 }
 
-void after_alter(const AlterTableStmt &command) {
-    check_rewritten_keys(command);
-    const auto table = [&] { return altered_object(reinterpret_cast<const Node *>(&command)); };
-    for (const ListCell &cell : cells(command.cmds)) {
-        const auto *action = lfirst_node(AlterTableCmd, &cell);
-        const AlterTableType type = action->subtype;
-        if (type == AT_AttachPartition)
-            check_new_partition(table(), *action);
-        else if (type == AT_DisableTrig || type == AT_DisableTrigAll ||
-                 type == AT_DisableTrigUser || type == AT_EnableReplicaTrig)
-            forget_clean_ups(table(), action->name);
-    }
-}
-
 // Afterwards the new table could hide its parent's name.
 void before_create(const CreateStmt &command, bool is_foreign) {
     for (const ListCell &cell : cells(command.inhRelations)) {
@@ -307,8 +284,18 @@ void before_command(Node *command) {
 }
 
 void after_command(Node *command) {
-    if (IsA(command, AlterTableStmt))
-        after_alter(*castNode(AlterTableStmt, command));
+    if (!IsA(command, AlterTableStmt))
+        return;
+    check_rewritten_keys(*castNode(AlterTableStmt, command));
+    for (const ListCell &cell : cells(castNode(AlterTableStmt, command)->cmds)) {
+        const auto *action = lfirst_node(AlterTableCmd, &cell);
+        const AlterTableType type = action->subtype;
+        if (type == AT_AttachPartition)
+            check_new_partition(altered_object(command), *action);
+        else if (type == AT_DisableTrig || type == AT_DisableTrigAll ||
+                 type == AT_DisableTrigUser || type == AT_EnableReplicaTrig)
+            forget_clean_ups(altered_object(command), action->name);
+    }
 }
 
 // Only its deleted row in pg_index still tells the table of a dropped index.
@@ -319,15 +306,11 @@ void after_drops(std::span<const DroppedObject> dropped) {
                 if (const char *name = object.names[1];
                     guard_on(row.indrelid, name) && !OidIsValid(find_index(row.indrelid, name)))
                     raise_index_is_guarded(name);
-        // One that DROP TABLE names has been noted before it.
-        if (object.type == "table" && !object.was_named)
+        if (object.type == "table")
             for (const auto &link : parents_of(object.id, SnapshotAny).all<FormData_pg_inherits>())
                 guards_over(link.inhparent, note_partition_leaving);
-        if (object.type == "trigger" && object.was_named)
-            if (const Oid table =
-                    get_relname_relid(object.names[1], LookupNamespaceNoError(object.names[0]));
-                OidIsValid(table))
-                forget_clean_ups(table, object.names[2]);
+        if (object.type == "trigger" && object.was_named && OidIsValid(object.table()))
+            forget_clean_ups(object.table(), object.names[2]);
     }
 }
 

@@ -24,17 +24,13 @@ bool is_truncated_by_us(const Partition &partition) {
 
 // With a statement that names that table.
 bool may_insert_key(Oid table, const GuardDefinition &guard) {
-    if (!may_insert(table) || !compat::may_use_schema(get_rel_namespace(table), GetUserId()))
-        return false;
-    if (pg_class_aclcheck(table, GetUserId(), ACL_INSERT) == ACLCHECK_OK)
-        return true;
-    return std::ranges::all_of(
-        KeySql(find_index(guard.table, guard.index)).columns_read, [&](AttrNumber column) {
-            return column > 0 &&
-                   pg_attribute_aclcheck(table,
-                                         get_attnum(table, get_attname(guard.table, column, false)),
-                                         GetUserId(), ACL_INSERT) == ACLCHECK_OK;
-        });
+    Vector<AttrNumber> columns;
+    if (may_insert(table) && pg_class_aclcheck(table, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
+        for (const AttrNumber read : KeySql(find_index(guard.table, guard.index)).columns_read)
+            columns.push_back(read > 0 ? get_attnum(table, get_attname(guard.table, read, false))
+                                       : read);
+    return may_insert(table, columns) &&
+           compat::may_use_schema(get_rel_namespace(table), GetUserId());
 }
 
 // The statement may name the partition or any table above it. A writer who could insert the row
@@ -48,10 +44,9 @@ Expr *insert_condition(Relation partition, const GuardDefinition &guard) {
         return nullptr;
     List *conditions = lappend(NIL, makeBoolConst(false, false));
     for (const Oid table : tables) {
-        Relation named =
-            may_insert_key(table, guard) ? table_open(table, AccessShareLock) : nullptr;
-        if (named == nullptr)
+        if (!may_insert_key(table, guard))
             continue;
+        Relation named = table_open(table, AccessShareLock);
         if (policies_apply(table))
             conditions = list_concat(
                 conditions,

@@ -10,20 +10,23 @@ inline void require_schema_usage(Oid table) {
     LookupExplicitNamespace(get_namespace_name(get_rel_namespace(table)), false);
 }
 
-// As for a SELECT of those columns, where 0 is the whole row. Even one of none needs some right.
-inline bool may_select(Oid table, std::span<const AttrNumber> columns) {
+// As for a statement on those columns, where 0 is the whole row. Even one of none needs some right.
+inline bool has_right_on(Oid table, AclMode right, std::span<const AttrNumber> columns) {
     const Oid role = GetUserId();
-    const auto may_select_of_all = [&](AclMaskHow how) {
-        return pg_attribute_aclcheck_all(table, role, ACL_SELECT, how) == ACLCHECK_OK;
+    const auto has_it_on_all = [&](AclMaskHow how) {
+        return pg_attribute_aclcheck_all(table, role, right, how) == ACLCHECK_OK;
     };
-    const auto may_select_column = [&](AttrNumber column) {
+    const auto has_it_on = [&](AttrNumber column) {
         return column == InvalidAttrNumber
-                   ? may_select_of_all(ACLMASK_ALL)
-                   : pg_attribute_aclcheck(table, column, role, ACL_SELECT) == ACLCHECK_OK;
+                   ? has_it_on_all(ACLMASK_ALL)
+                   : pg_attribute_aclcheck(table, column, role, right) == ACLCHECK_OK;
     };
-    return pg_class_aclcheck(table, role, ACL_SELECT) == ACLCHECK_OK ||
-           (columns.empty() ? may_select_of_all(ACLMASK_ANY)
-                            : std::ranges::all_of(columns, may_select_column));
+    return pg_class_aclcheck(table, role, right) == ACLCHECK_OK ||
+           (columns.empty() ? has_it_on_all(ACLMASK_ANY) : std::ranges::all_of(columns, has_it_on));
+}
+
+inline bool may_select(Oid table, std::span<const AttrNumber> columns) {
+    return has_right_on(table, ACL_SELECT, columns);
 }
 
 inline void require_owner(Oid table) {
@@ -31,10 +34,8 @@ inline void require_owner(Oid table) {
         aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
 }
 
-// Into any column.
-inline bool may_insert(Oid table) {
-    return pg_class_aclcheck(table, GetUserId(), ACL_INSERT) == ACLCHECK_OK ||
-           pg_attribute_aclcheck_all(table, GetUserId(), ACL_INSERT, ACLMASK_ANY) == ACLCHECK_OK;
+inline bool may_insert(Oid table, std::span<const AttrNumber> columns = {}) {
+    return has_right_on(table, ACL_INSERT, columns);
 }
 
 } // namespace advisory_ingest

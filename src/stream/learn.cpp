@@ -1,6 +1,7 @@
 #include "stream/learn.h"
 
 #include "server/list.h"
+#include "server/table_scan.h"
 #include "stream/recent_keys.h"
 
 namespace advisory_ingest {
@@ -38,27 +39,18 @@ public:
     // Calls consume(key, digest) for each row. The key lasts until it returns.
     template <typename Consume>
     void run(Oid root, Consume consume) {
-        MemoryContext scratch = create_scratch_context();
         for_each_table(root, [&](Relation table) {
             Vector<AttrNumber> numbers;
             for (const SettableColumn &column :
                  stream_.target->columns().first(shape_.width() + (has_digests() ? 1 : 0)))
                 numbers.push_back(get_attnum(RelationGetRelid(table), column.name));
 
-            Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-            TupleTableSlot *slot = table_slot_create(table, nullptr);
-            TableScanDesc scan = table_beginscan(table, snapshot, 0, nullptr);
-            while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
-                in_scratch(scratch, [&] {
-                    CHECK_FOR_INTERRUPTS();
-                    if (read_key(slot, numbers))
-                        consume(key_, has_digests() ? read_digest(slot, numbers.back()) : 0);
-                });
-            table_endscan(scan);
-            ExecDropSingleTupleTableSlot(slot);
-            UnregisterSnapshot(snapshot);
+            scan_latest_rows(table, [&](TupleTableSlot *row) {
+                if (read_key(row, numbers))
+                    consume(key_, has_digests() ? read_digest(row, numbers.back()) : 0);
+                return false;
+            });
         });
-        MemoryContextDelete(scratch);
     }
 
 private:

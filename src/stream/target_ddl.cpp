@@ -180,8 +180,7 @@ void follow_dropped_column(Oid table, const char *column) {
 }
 
 // The server drops a link with its table. A stream goes with its target.
-void follow_dropped_link(const char *pages_name, std::string_view link) {
-    const Oid pages = get_relname_relid(pages_name, get_namespace_oid(storage_schema, false));
+void follow_dropped_link(Oid pages, std::string_view link) {
     for (const LedgerDefinition &ledger : LedgerDefinition::of_table(pages)) {
         refuse_to_drop_default(ledger);
         if (ledger.pages == pages && link == "target") {
@@ -230,7 +229,7 @@ void after_drops(std::span<const DroppedObject> dropped) {
             follow_dropped_column(object.id, object.names[2]);
         else if (object.type == "trigger" && !object.was_named &&
                  strcmp(object.names[0], storage_schema) == 0)
-            follow_dropped_link(object.names[1], object.names[2]);
+            follow_dropped_link(object.table(), object.names[2]);
 }
 
 } // namespace advisory_ingest::stream
