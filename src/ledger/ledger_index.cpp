@@ -39,9 +39,12 @@ IndexSource LedgerIndex::tail_source() const {
     return {directory().seed, compat::file_number(runs_.relation())};
 }
 
+// A recovery leaves the tail with no source. A connection that still has the library of 0.1.0
+// empties it and leaves the source, and the runs lack the rows that it has inserted.
 bool LedgerIndex::are_runs_started() const {
-    return directory().is_started_from(runs_source_) &&
-           tail_.index().meta().state != IndexState::discarded;
+    const MetaPage &tail = tail_.index().meta();
+    return directory().is_started_from(runs_source_) && tail.state != IndexState::discarded &&
+           tail.source.format == (tail.state == IndexState::empty ? 0 : page_format_version);
 }
 
 bool LedgerIndex::are_runs_complete() const {

@@ -149,11 +149,13 @@ bool has_live_rows(LedgerIndex &index, const Run &run, BufferAccessStrategy ring
     return is_live;
 }
 
-void drop_run(LedgerIndex &index, uint64 id) {
+// Ids begin again when the index is started over, which draws a new seed.
+void drop_run(LedgerIndex &index, uint64 id, uint64 seed) {
     locks::acquire(index.upkeep_lock());
     index.runs().change([&](Directory &directory) {
         const std::span<const Run> runs = directory.runs();
-        if (const auto run = std::ranges::find(runs, id, &Run::id); run != runs.end())
+        if (const auto run = std::ranges::find(runs, id, &Run::id);
+            run != runs.end() && directory.seed == seed)
             directory.drop(run - runs.begin());
     });
     locks::release(index.upkeep_lock());
@@ -198,10 +200,11 @@ void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
 
 void drop_dead_runs(LedgerIndex &index, BufferAccessStrategy ring) {
     MemoryContext scratch = create_scratch_context();
+    const uint64 seed = index.directory().seed;
     for (const Run &run : copy_of(index.directory().runs()))
         in_scratch(scratch, [&] {
             if (!has_live_rows(index, run, ring))
-                drop_run(index, run.id);
+                drop_run(index, run.id, seed);
         });
     MemoryContextDelete(scratch);
 }

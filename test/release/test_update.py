@@ -7,6 +7,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from ledgers import LOG, claim_range, create
 from pgcluster import CHECKOUT, Build, Installation
 from requirements import skip_unless
 from shop import Shop
@@ -317,3 +318,19 @@ def test_a_connection_with_the_old_library_stays_right_or_is_refused(old):
         assert not lingering.value("SELECT claim_once('after')")
     except psycopg.errors.UndefinedFunction:
         pass
+
+
+def test_keys_that_the_old_library_inserts_after_the_update_are_known(old):
+    """As the worker of a subscription does."""
+    db = old.create_database()
+    lingering, conn = db.connect(), db.connect()
+    create(lingering)
+    claim_range(lingering, 1, 10)
+    install_this_version(old)
+    conn.execute(UPDATE)
+    assert claim_range(conn, 1, 20) == 10
+    lingering.execute(
+        f"""INSERT INTO {LOG} SELECT now(), false, NULL, ARRAY(SELECT generate_series(n + 1, n + 100))
+            FROM generate_series(0, 49900, 100) n"""
+    )
+    assert claim_range(conn, 1, 50000) == 0
