@@ -105,11 +105,14 @@ void cast_known_keys(const LedgerDefinition &stream, const AlterTableCmd &change
                       "superuser.");
 
     LockRelationOid(stream.log, AccessExclusiveLock);
-    // The cast has no modifier, as it would cut long keys short instead of refusing them.
+    // The cast has no modifier, as it would cut long keys short instead of refusing them. From 18
+    // on, the server cannot carry NOT NULL over if that is newer than the transaction's snapshot.
+    const char *column = psprintf("key_%zu", index + 1);
     as_owner(owner_of(stream.log), [&] {
-        execute("ALTER TABLE %s ALTER key_%zu TYPE %s USING key_%zu::%s[]",
-                qualified_name(stream.log), index + 1, wanted.array_sql(), index + 1,
-                format_type_with_typemod(wanted.type, -1));
+        execute("ALTER TABLE %s ALTER %s DROP NOT NULL, ALTER %s TYPE %s USING %s::%s[], ALTER %s "
+                "SET NOT NULL",
+                qualified_name(stream.log), column, column, wanted.array_sql(), column,
+                format_type_with_typemod(wanted.type, -1), column);
     });
 }
 

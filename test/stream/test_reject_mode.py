@@ -119,7 +119,7 @@ def test_a_row_without_a_parent_takes_neither_key_nor_unique_value_from_another(
     create(conn, "parent int REFERENCES p, mail text UNIQUE", ", on_mismatch => 'error'")
     events = [{"id": 1, "parent": 9}, {"id": 1}, {"id": 2, "parent": 9, "mail": "a"}, {"id": 3, "mail": "a"}]
     assert send(conn, events) == [None, True, None, True]
-    assert conn.column(REJECTS) == [1, 3]
+    assert [position for position, _ in conn.rows(REJECTS)] == [1, 3]
 
 
 def test_a_conflict_under_row_security_is_blamed_on_its_own_row(db, conn):
