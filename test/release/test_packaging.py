@@ -1,5 +1,5 @@
 """The README's example runs after each way of installing. `make test-packages` runs these tests,
-which compile the last commit three times."""
+which compile the last commit four times."""
 
 import json
 import os
@@ -88,13 +88,33 @@ def test_from_a_clone(cluster, tmp_path):
     assert run("git", "status", "--porcelain", cwd=tmp_path) == ""
 
 
-def test_from_the_debian_package(cluster, tmp_path):
-    major = cluster.installation.major
-    run("make", "deb", cwd=CHECKOUT)
-    (package,) = DIST.glob(f"postgresql-{major}-advisory-ingest_{VERSION}_*.deb")
+def check_debian_package(cluster, directory, unpacked):
+    name = f"postgresql-{cluster.installation.major}-advisory-ingest"
+    (package,) = directory.glob(f"{name}_{VERSION}_*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends")
-    assert f"postgresql-{major}" in depends and "libstdc++" not in depends
+    assert f"postgresql-{cluster.installation.major}" in depends and "libstdc++" not in depends
 
-    run("dpkg-deb", "--extract", package, tmp_path)
-    shutil.copytree(tmp_path / "usr", cluster.installation.build.root / "usr", dirs_exist_ok=True)
+    run("dpkg-deb", "--extract", package, unpacked)
+    shutil.copytree(unpacked / "usr", cluster.installation.build.root / "usr", dirs_exist_ok=True)
     check_example(cluster)
+
+    links = [
+        page.parent / link
+        for page in (unpacked / "usr/share/doc" / name).rglob("*.md")
+        for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", page.read_text())
+    ]
+    assert len(links) > 50 and [link for link in links if not link.exists()] == []
+
+
+def test_from_the_debian_package(cluster, tmp_path):
+    run("make", "deb", cwd=CHECKOUT, env=os.environ | {"PG_CXXFLAGS": "-O0"})
+    check_debian_package(cluster, DIST, tmp_path)
+
+
+def test_dpkg_buildpackage_in_a_clone(cluster, tmp_path):
+    clone = tmp_path / "clone"
+    run("git", "clone", CHECKOUT.as_uri(), clone)
+    run("dpkg-buildpackage", cwd=clone)
+    check_debian_package(cluster, tmp_path, tmp_path / "unpacked")
+    # On a system with other versions of PostgreSQL, that file is written anew.
+    assert run("git", "status", "--porcelain", ":!debian/control", cwd=clone) == ""
