@@ -29,6 +29,11 @@ CREATE FUNCTION advisory_ingest.alter_stream(
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'stream_alter';
 COMMENT ON FUNCTION advisory_ingest.alter_stream IS 'Changes the settings that are named, without blocking writers.';
 
+CREATE FUNCTION advisory_ingest.reset_stream(name text)
+    RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'stream_reset';
+COMMENT ON FUNCTION advisory_ingest.reset_stream IS
+    'Forgets all keys of a stream. Its settings, grants and rejects stay, as do the target''s rows.';
+
 CREATE FUNCTION advisory_ingest.drop_stream(name text, if_exists boolean DEFAULT false)
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'stream_drop';
 COMMENT ON FUNCTION advisory_ingest.drop_stream IS

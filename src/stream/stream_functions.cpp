@@ -121,6 +121,11 @@ SQL_FUNCTION(stream_alter) {
     PG_RETURN_VOID();
 }
 
+SQL_FUNCTION(stream_reset) {
+    reset_stream(definition_to_change(name_argument(fcinfo)));
+    PG_RETURN_VOID();
+}
+
 SQL_FUNCTION(stream_drop) {
     if (const LedgerName name = name_argument(fcinfo); should_drop(name, is_true(fcinfo, 1)))
         drop_stream(name);

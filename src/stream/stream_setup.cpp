@@ -1,5 +1,6 @@
 #include "stream/stream_setup.h"
 
+#include "ledger/reset.h"
 #include "server/catalog.h"
 #include "stream/inlet_setup.h"
 #include "stream/learn.h"
@@ -113,6 +114,14 @@ void create_rejects_table(const LedgerDefinition &stream) {
             quote_identifier(GetUserNameFromId(owner, false)));
 }
 
+// Calls lock the target before the log. One that waited for the log would deadlock with whatever
+// this transaction goes on to do with the target.
+void stop_calls_at_target(const LedgerDefinition &stream) {
+    if (const Oid owner = owner_of(stream.target); OidIsValid(owner))
+        LockRelationOid(stream.target,
+                        has_privs_of_role(GetUserId(), owner) ? ShareLock : AccessShareLock);
+}
+
 } // namespace
 
 void create_stream(const LedgerDefinition &wanted, std::optional<Oid> key_type) {
@@ -140,14 +149,15 @@ void store_stream(const LedgerDefinition &stream) {
     stream.store();
 }
 
-// Calls lock the target before the log. One that waited for the log would deadlock with whatever
-// this transaction goes on to do with the target.
+void reset_stream(const LedgerDefinition &stream) {
+    stop_calls_at_target(stream);
+    empty_ledger(stream);
+}
+
 void drop_stream(LedgerName name) {
     if (const std::optional<LedgerDefinition> stream = LedgerDefinition::named(name)) {
         drop_inlets(*stream);
-        if (const Oid owner = owner_of(stream->target); OidIsValid(owner))
-            LockRelationOid(stream->target,
-                            has_privs_of_role(GetUserId(), owner) ? ShareLock : AccessShareLock);
+        stop_calls_at_target(*stream);
     }
     drop_ledger(name);
 }

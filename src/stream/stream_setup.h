@@ -10,6 +10,7 @@ namespace advisory_ingest {
 void create_stream(const LedgerDefinition &wanted, std::optional<Oid> key_type);
 // Checks the settings, and makes the tables that they call for.
 void store_stream(const LedgerDefinition &stream);
+void reset_stream(const LedgerDefinition &stream);
 void drop_stream(LedgerName name);
 
 // The key log takes a domain's base type, as ALTER DOMAIN refuses one that is stored in arrays.
