@@ -66,23 +66,22 @@ GuardDefinition::Triggers GuardDefinition::triggers_on(Oid partition, Snapshot c
     Triggers triggers;
     uint64 version = 0;
     int firing = 0;
-    triggers_of(partition, catalogs)
-        .for_each_as<FormData_pg_trigger>([&](auto &found, HeapTuple row) {
-            for (size_t i = 0; i < names.size(); i++) {
-                if (strcmp(NameStr(found.tgname), names[i]) != 0)
-                    continue;
-                if (i == 0)
-                    triggers.first = found.oid;
-                triggers.enabled[i] = found.tgenabled;
-                firing += always_fires(found) ? 1 : 0;
-                const TransactionId writer = HeapTupleHeaderGetRawXmin(row->t_data);
-                triggers.is_own_change |=
-                    TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
-                // The place tells apart the versions that one transaction has written.
-                version = mix(version, {writer, ItemPointerGetBlockNumber(&row->t_self),
-                                        ItemPointerGetOffsetNumber(&row->t_self)});
-            }
-        });
+    triggers_of(partition, catalogs).for_each([&](auto &found, HeapTuple row) {
+        for (size_t i = 0; i < names.size(); i++) {
+            if (strcmp(NameStr(found.tgname), names[i]) != 0)
+                continue;
+            if (i == 0)
+                triggers.first = found.oid;
+            triggers.enabled[i] = found.tgenabled;
+            firing += always_fires(found) ? 1 : 0;
+            const TransactionId writer = HeapTupleHeaderGetRawXmin(row->t_data);
+            triggers.is_own_change |=
+                TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
+            // The place tells apart the versions that one transaction has written.
+            version = mix(version, {writer, ItemPointerGetBlockNumber(&row->t_self),
+                                    ItemPointerGetOffsetNumber(&row->t_self)});
+        }
+    });
     if (firing == 2)
         triggers.version = version;
     return triggers;
@@ -92,12 +91,11 @@ Vector<GuardDefinition> guards_of(Oid table) {
     Vector<GuardDefinition> guards;
     if (class_field(table, &FormData_pg_class::relhastriggers) != true)
         return guards;
-    triggers_of(table).for_each([&](HeapTuple row, TupleDesc catalog) {
-        const auto &found = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
+    triggers_of(table).for_each([&](const FormData_pg_trigger &found, HeapTuple row) {
         if (OidIsValid(found.tgparentid) || found.tgnargs != claim_trigger_arguments ||
             !is_claim_function(found.tgfoid))
             return;
-        const Vector<const char *> arguments = trigger_arguments(row, catalog);
+        const Vector<const char *> arguments = trigger_arguments(row);
         guards.push_back({table, pstrdup(NameStr(found.tgname)), arguments[0],
                           strcmp(arguments[1], "skip") == 0,
                           strcmp(arguments[2], "nulls distinct") == 0});

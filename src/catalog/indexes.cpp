@@ -9,14 +9,13 @@ namespace advisory_ingest {
 namespace {
 
 const FormData_pg_index &fields(HeapTuple row) {
-    return *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+    return fields_of<FormData_pg_index>(row);
 }
 
 bool have_same_key(HeapTuple left, HeapTuple right) {
     const auto same_in = [&](AttrNumber column) {
-        bool is_null = false;
-        return datum_image_eq(SysCacheGetAttr(INDEXRELID, left, column, &is_null),
-                              SysCacheGetAttr(INDEXRELID, right, column, &is_null), false, -1);
+        return datum_image_eq(varying_field(INDEXRELID, left, column).value_or(0),
+                              varying_field(INDEXRELID, right, column).value_or(0), false, -1);
     };
     const auto same_tree_in = [&](AttrNumber column) {
         return equal(stored_tree(left, column), stored_tree(right, column));
@@ -37,7 +36,6 @@ Oid table_of_index(Oid index) {
                 errhint("Create an index on the key, and name that."));
     ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
             errmsg("index with OID %u does not exist", index));
-    pg_unreachable();
 }
 
 Oid find_index(Oid table, const char *name) {
@@ -49,10 +47,10 @@ Oid find_index(Oid table, const char *name) {
 Oid valid_copy_of(Oid table, Oid index, Snapshot catalogs) {
     HeapTuple original = nullptr;
     Vector<HeapTuple> valid;
-    indexes_of(table, catalogs).for_each([&](HeapTuple row, TupleDesc) {
-        if (fields(row).indexrelid == index)
+    indexes_of(table, catalogs).for_each([&](const FormData_pg_index &found, HeapTuple row) {
+        if (found.indexrelid == index)
             original = heap_copytuple(row);
-        else if (fields(row).indisvalid)
+        else if (found.indisvalid)
             valid.push_back(heap_copytuple(row));
     });
     if (original != nullptr && fields(original).indisvalid)

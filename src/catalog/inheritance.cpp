@@ -1,15 +1,13 @@
 #include "catalog/inheritance.h"
 
 #include "server/catalog.h"
-#include "server/list.h"
 
 namespace advisory_ingest {
 
 Vector<Oid> tables_with_columns_of(Oid relation) {
     Vector<Oid> tables;
     const auto add_with_descendants = [&](Oid root) {
-        for (const ListCell &cell : cells(find_all_inheritors(root, NoLock, nullptr)))
-            tables.push_back(cell.oid_value);
+        tables.append(oids(find_all_inheritors(root, NoLock, nullptr)));
     };
     if (const char kind = get_rel_relkind(relation); kind == RELKIND_COMPOSITE_TYPE) {
         const Oid type = get_rel_type_id(relation);
@@ -25,16 +23,14 @@ Vector<Oid> tables_with_columns_of(Oid relation) {
 Vector<Oid> ancestors_of(Oid table) {
     Vector<Oid> ancestors;
     for (size_t done = 0; done <= ancestors.size(); done++)
-        for (const auto &link :
-             parents_of(done == 0 ? table : ancestors[done - 1]).all<FormData_pg_inherits>())
-            if (std::ranges::count(ancestors, link.inhparent) == 0)
+        for (const auto &link : parents_of(done == 0 ? table : ancestors[done - 1]).all())
+            if (!contains(ancestors, link.inhparent))
                 ancestors.push_back(link.inhparent);
     return ancestors;
 }
 
 Vector<Oid> table_and_ancestors(Oid table) {
-    Vector<Oid> tables;
-    tables.push_back(table);
+    Vector tables{table};
     if (get_rel_relispartition(table))
         tables.append(ancestors_of(table));
     return tables;

@@ -1,7 +1,6 @@
 #include "catalog/inlet_definition.h"
 
 #include "server/catalog.h"
-#include "server/list.h"
 
 namespace advisory_ingest {
 
@@ -10,20 +9,16 @@ namespace {
 // Nothing if it is no inlet, or is gone.
 std::optional<InletDefinition> find_inlet(Oid relation) {
     HeapTuple row = SearchSysCacheCopy1(FOREIGNTABLEREL, ObjectIdGetDatum(relation));
-    if (row == nullptr || reinterpret_cast<Form_pg_foreign_table>(GETSTRUCT(row))->ftserver !=
+    if (row == nullptr || fields_of<FormData_pg_foreign_table>(row).ftserver !=
                               get_foreign_server_oid(inlet_server, false))
         return std::nullopt;
-    bool is_null = false;
-    const Datum options =
-        SysCacheGetAttr(FOREIGNTABLEREL, row, Anum_pg_foreign_table_ftoptions, &is_null);
+    const auto options = varying_field(FOREIGNTABLEREL, row, Anum_pg_foreign_table_ftoptions);
     InletDefinition inlet{relation};
-    for (const ListCell &cell : cells(is_null ? NIL : untransformRelOptions(options))) {
-        DefElem *option = lfirst_node(DefElem, &cell);
+    for (DefElem *option : items<DefElem>(untransformRelOptions(options.value_or(0))))
         if (strcmp(option->defname, "stream") == 0)
             inlet.stream = defGetString(option);
         else if (strcmp(option->defname, "raw") == 0)
             inlet.is_raw = strcmp(defGetString(option), "true") == 0;
-    }
     return inlet;
 }
 
@@ -35,7 +30,6 @@ InletDefinition InletDefinition::of(Oid relation) {
     const char *name = get_rel_name(relation);
     ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
             errmsg("\"%s\" is not an inlet", name != nullptr ? name : psprintf("%u", relation)));
-    pg_unreachable();
 }
 
 Vector<InletDefinition> InletDefinition::of_stream(const LedgerDefinition &stream) {

@@ -1,9 +1,7 @@
 #include "catalog/ledger_definition.h"
 
-#include "keys/arguments.h"
 #include "keys/keys.h"
 #include "server/catalog.h"
-#include "server/list.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -14,26 +12,19 @@ constexpr std::array links{std::pair("log", &LedgerDefinition::log),
                            std::pair("target", &LedgerDefinition::target),
                            std::pair("shards", &LedgerDefinition::shards)};
 
-void read_settings(HeapTuple trigger, TupleDesc description, LedgerDefinition &definition) {
-    const Names arguments = trigger_arguments(trigger, description);
-    if (arguments.size() < 2)
-        return;
-    definition.kind = arguments[0];
-    definition.name = arguments[1];
-    for (const char *setting : arguments.subspan(2))
-        definition.settings = lappend(definition.settings, const_cast<char *>(setting));
-}
-
 std::optional<LedgerDefinition> definition_on(Oid pages) {
     if (get_rel_namespace(pages) != get_namespace_oid(storage_schema, false))
         return std::nullopt;
     LedgerDefinition definition{{"", ""}, pages};
-    triggers_of(pages).for_each([&](HeapTuple row, TupleDesc description) {
-        const auto &trigger = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
+    triggers_of(pages).for_each([&](const FormData_pg_trigger &trigger, HeapTuple row) {
         const std::string_view name =
             trigger.tgfoid == LedgerDefinition::marker_function() ? NameStr(trigger.tgname) : "";
-        if (name == "settings")
-            read_settings(row, description, definition);
+        if (name == "settings" && trigger.tgnargs >= 2) {
+            const Names arguments = trigger_arguments(row);
+            definition.kind = arguments[0];
+            definition.name = arguments[1];
+            definition.settings = arguments.subspan(2);
+        }
         for (const auto &[link, table] : links)
             if (name == link)
                 definition.*table = trigger.tgconstrrelid;
@@ -43,25 +34,20 @@ std::optional<LedgerDefinition> definition_on(Oid pages) {
     return has_kind && definition.find("pages") == pages ? std::optional(definition) : std::nullopt;
 }
 
-// Calls visit(trigger) for each trigger that depends on the object.
-template <typename Visit>
-void for_each_trigger_using(Oid catalog, Oid object, Visit visit) {
+// Those whose settings or links depend on the object, which is a table or the triggers' function.
+Vector<LedgerDefinition> definitions_using(Oid catalog, Oid object) {
+    Vector<LedgerDefinition> definitions;
     for (const Oid id : dependents_of({catalog, object, 0}, TriggerRelationId))
-        CatalogRows{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid, id}.for_each(
-            [&](HeapTuple row, TupleDesc) {
-                visit(*reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row)));
-            });
+        for (const FormData_pg_trigger &trigger : trigger_row(id).all())
+            if (strcmp(NameStr(trigger.tgname), "settings") == 0 ||
+                (catalog == RelationRelationId && trigger.tgconstrrelid == object))
+                if (const auto definition = definition_on(trigger.tgrelid))
+                    definitions.push_back(*definition);
+    return definitions;
 }
 
-void add_if_settings(const FormData_pg_trigger &trigger, Vector<LedgerDefinition> &definitions) {
-    if (strcmp(NameStr(trigger.tgname), "settings") == 0)
-        if (const std::optional<LedgerDefinition> definition = definition_on(trigger.tgrelid))
-            definitions.push_back(*definition);
-}
-
-// The value, if that is the setting.
-const char *value_of(const char *setting, const ListCell &cell) {
-    const auto *text = static_cast<const char *>(lfirst(&cell));
+// The value, if the text is that setting's.
+const char *value_of(const char *setting, const char *text) {
     const size_t length = strlen(setting);
     return strncmp(text, setting, length) == 0 && text[length] == '=' ? text + length + 1 : nullptr;
 }
@@ -87,13 +73,11 @@ void LedgerName::raise_unknown() const {
     ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
             errmsg("%s \"%s\" does not exist", kind, name),
             errhint("Create it with advisory_ingest.create_%s().", kind));
-    pg_unreachable();
 }
 
 void LedgerName::raise_unusable(const char *reason) const {
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("%s \"%s\" cannot be used", kind, name), errdetail("%s", reason));
-    pg_unreachable();
 }
 
 // Looks again if another of that name has just taken its place.
@@ -135,24 +119,11 @@ Oid LedgerDefinition::marker_function() {
 }
 
 Vector<LedgerDefinition> LedgerDefinition::all() {
-    Vector<LedgerDefinition> definitions;
-    for_each_trigger_using(ProcedureRelationId, marker_function(),
-                           [&](const FormData_pg_trigger &trigger) {
-                               CHECK_FOR_INTERRUPTS();
-                               add_if_settings(trigger, definitions);
-                           });
-    return definitions;
+    return definitions_using(ProcedureRelationId, marker_function());
 }
 
 Vector<LedgerDefinition> LedgerDefinition::of_table(Oid table) {
-    Vector<LedgerDefinition> definitions;
-    for_each_trigger_using(RelationRelationId, table, [&](const FormData_pg_trigger &trigger) {
-        if (trigger.tgconstrrelid != table)
-            add_if_settings(trigger, definitions);
-        else if (const std::optional<LedgerDefinition> definition = definition_on(trigger.tgrelid))
-            definitions.push_back(*definition);
-    });
-    return definitions;
+    return definitions_using(RelationRelationId, table);
 }
 
 // A table that has changed hands can still have a link from its old owner.
@@ -165,8 +136,8 @@ std::optional<LedgerDefinition> LedgerDefinition::of_log(Oid log) {
 }
 
 const char *LedgerDefinition::operator[](const char *setting) const {
-    for (const ListCell &cell : cells(settings))
-        if (const char *value = value_of(setting, cell))
+    for (const char *text : settings)
+        if (const char *value = value_of(setting, text))
             return value;
     return nullptr;
 }
@@ -190,11 +161,15 @@ std::optional<Names> LedgerDefinition::names(const char *setting) const {
 }
 
 void LedgerDefinition::set(const char *setting, const char *value) {
-    List *others = NIL;
-    for (const ListCell &cell : cells(settings))
-        if (value_of(setting, cell) == nullptr)
-            others = lappend(others, lfirst(&cell));
-    settings = value != nullptr ? lappend(others, psprintf("%s=%s", setting, value)) : others;
+    Vector<const char *> changed;
+    for (const char *text : settings)
+        if (value_of(setting, text) == nullptr)
+            changed.push_back(text);
+    if (value != nullptr)
+        changed.push_back(psprintf("%s=%s", setting, value));
+    // So that equal definitions give equal dumps.
+    std::ranges::sort(changed, std::less<std::string_view>());
+    settings = changed;
 }
 
 void LedgerDefinition::set(const char *setting, NullableDatum value, Oid type) {
@@ -213,14 +188,8 @@ void LedgerDefinition::store() const {
             execute("CREATE CONSTRAINT TRIGGER %s AFTER UPDATE ON %s FROM %s"
                     " FOR EACH ROW EXECUTE FUNCTION advisory_ingest.definition()",
                     link, table, qualified_name(this->*linked));
-
-    // In order, so that equal definitions give equal dumps.
-    Vector<const char *> arguments;
-    arguments.push_back(kind);
-    arguments.push_back(name);
-    for (const ListCell &cell : cells(settings))
-        arguments.push_back(static_cast<const char *>(lfirst(&cell)));
-    std::sort(arguments.begin() + 2, arguments.end(), std::less<std::string_view>());
+    Vector arguments{kind, name};
+    arguments.append(settings);
     execute("CREATE OR REPLACE TRIGGER settings AFTER UPDATE ON %s"
             " FOR EACH ROW EXECUTE FUNCTION advisory_ingest.definition(%s)",
             table, comma_list(arguments, quote_literal_cstr));

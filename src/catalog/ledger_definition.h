@@ -9,6 +9,7 @@
 // to here. Definitions are read as catalogs are: the latest, whatever the snapshot, under no lock.
 #pragma once
 
+#include "keys/arguments.h"
 #include "server/cache.h"
 
 namespace advisory_ingest {
@@ -42,7 +43,7 @@ struct LedgerDefinition : LedgerName {
     Oid log = InvalidOid;
     Oid target = InvalidOid;
     Oid shards = InvalidOid;
-    List *settings = NIL; // of strings such as "remember=7 days"
+    Names settings = {}; // such as "remember=7 days"
 
     // That of the triggers. InvalidOid until the extension has been updated.
     static Oid marker_function();
@@ -85,8 +86,7 @@ private:
 // The cached stream or counter whose name is that text; load(name, dependencies) makes it.
 template <typename T, typename Load>
 T &cached_by_name(const char *kind, Datum name, Load load) {
-    const text *flat = DatumGetTextPP(name);
-    const std::string_view key(VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat));
+    const std::string_view key = bytes_of(name);
     if (key.size() >= NAMEDATALEN)
         LedgerName{kind, TextDatumGetCString(name)}.raise_unknown();
     return cached<T>(key, [&](Dependencies &dependencies) {

@@ -9,10 +9,8 @@ namespace advisory_ingest {
 namespace {
 
 bool is_heap(Oid access_method) {
-    HeapTuple row = catalog_row(AMOID, access_method);
-    const Oid handler = reinterpret_cast<Form_pg_am>(GETSTRUCT(row))->amhandler;
-    ReleaseSysCache(row);
-    return GetTableAmRoutine(handler) == GetHeapamTableAmRoutine();
+    const auto handler = catalog_field(AMOID, access_method, &FormData_pg_am::amhandler);
+    return handler && GetTableAmRoutine(*handler) == GetHeapamTableAmRoutine();
 }
 
 bool is_in_use(Oid table) {
@@ -55,15 +53,16 @@ struct Reader {
 
     FormData_pg_class class_row(Oid relation) const {
         FormData_pg_class found{};
-        CatalogRows{RelationRelationId, ClassOidIndexId, Anum_pg_class_oid, relation, snapshot}
-            .for_each_as<FormData_pg_class>([&](const auto &row, HeapTuple) { found = row; });
+        CatalogRows<FormData_pg_class>{RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
+                                       relation, snapshot}
+            .for_each([&](const auto &row, HeapTuple) { found = row; });
         return found;
     }
 
     // Its version changes when the index is replaced or rebuilt, or has been invalid.
     Partition with_index(Oid table, Oid index) const {
         Partition partition{table, index};
-        index_row(index, snapshot).for_each_as<FormData_pg_index>([&](auto &fields, HeapTuple row) {
+        index_row(index, snapshot).for_each([&](auto &fields, HeapTuple row) {
             partition.version =
                 mix(index, {HeapTupleHeaderGetRawXmin(row->t_data), class_row(index).relfilenode});
             if (fields.indcheckxmin)
@@ -74,12 +73,11 @@ struct Reader {
 
     Oid index_under(Oid parent_index, Oid table) const {
         Oid found = InvalidOid;
-        indexes_of(table, snapshot).for_each_as<FormData_pg_index>([&](auto &index, HeapTuple) {
-            parents_of(Oid{index.indexrelid}, snapshot)
-                .for_each_as<FormData_pg_inherits>([&](auto &link, HeapTuple) {
-                    if (link.inhparent == parent_index)
-                        found = link.inhrelid;
-                });
+        indexes_of(table, snapshot).for_each([&](auto &index, HeapTuple) {
+            parents_of(Oid{index.indexrelid}, snapshot).for_each([&](auto &link, HeapTuple) {
+                if (link.inhparent == parent_index)
+                    found = link.inhrelid;
+            });
         });
         if (!OidIsValid(found))
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -103,9 +101,10 @@ struct Reader {
         }
 
         list.parents.push_back(table);
-        for (const auto &child : CatalogRows{InheritsRelationId, InheritsParentIndexId,
-                                             Anum_pg_inherits_inhparent, table, snapshot}
-                                     .all<FormData_pg_inherits>()) {
+        for (const auto &child :
+             CatalogRows<FormData_pg_inherits>{InheritsRelationId, InheritsParentIndexId,
+                                               Anum_pg_inherits_inhparent, table, snapshot}
+                 .all()) {
             const bool is_leaving = is_detaching || child.inhdetachpending;
             // One that has no version may only have been in use.
             if (const Partition *known = old.find(child.inhrelid);
@@ -146,7 +145,7 @@ void Partitions::note_change(Oid relation) {
         changed_.size() > list_.partitions.size() + 1000)
         has_all_changed_ = true;
     else if (is_reading_ || relation == list_.index || list_.find(relation) != nullptr ||
-             std::ranges::count(list_.parents, relation) > 0)
+             contains(list_.parents, relation))
         changed_.push_back(relation);
 }
 

@@ -3,7 +3,6 @@
 #include "keys/collation.h"
 #include "ledger/key_log.h"
 #include "server/catalog.h"
-#include "server/list.h"
 
 namespace advisory_ingest {
 
@@ -53,8 +52,8 @@ void check_shard_table(const char *name, Relation table, Relation log, const Key
     // The next look at a catalog can clear this field.
     if (!OidIsValid(table->rd_pkindex))
         raise_wrong_indexes(name);
-    for (const ListCell &index : cells(indexes))
-        index_close(open_shard_index(name, index.oid_value, AccessShareLock), AccessShareLock);
+    for (const Oid index : oids(indexes))
+        index_close(open_shard_index(name, index, AccessShareLock), AccessShareLock);
 }
 
 // A primary key that is out of order hides rows, and a hidden gate hands out units again.
@@ -198,7 +197,6 @@ void Counter::raise_overflow(Datum of_product) const {
     ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
             errmsg("total of counter \"%s\" is out of range for type bigint", subject.name),
             errdetail("The product is %s.", value_as_text(of_product, product.type)));
-    pg_unreachable();
 }
 
 // Equal products are found by hash, so that only distinct ones pay for the collation's order.

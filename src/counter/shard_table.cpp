@@ -365,7 +365,6 @@ void ShardTable::raise_serialization_failure() const {
             errmsg("could not serialize access due to a concurrent update of counter \"%s\"",
                    counter_.subject.name),
             errhint("Retry the whole transaction."));
-    pg_unreachable();
 }
 
 } // namespace advisory_ingest

@@ -2,8 +2,6 @@
 // trigger.
 #include "counter/shard_table.h"
 
-#include "server/list.h"
-
 namespace advisory_ingest {
 
 // An update keeps its key, and checking that for uniqueness would walk all its old versions.
@@ -11,8 +9,8 @@ void ShardTable::add_index_entries(HeapTuple row, bool is_new) {
     std::array<Datum, value_column> values;
     std::array<bool, value_column> nulls;
     heap_deform_tuple(row, RelationGetDescr(table_), values.data(), nulls.data());
-    for (const ListCell &cell : cells(RelationGetIndexList(table_))) {
-        Relation index = open_shard_index(counter_.subject.name, cell.oid_value, RowExclusiveLock);
+    for (const Oid id : oids(RelationGetIndexList(table_))) {
+        Relation index = open_shard_index(counter_.subject.name, id, RowExclusiveLock);
         if (index->rd_index->indisready)
             index_insert(index, values.data(), nulls.data(), &row->t_self, table_,
                          is_new ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, !is_new,

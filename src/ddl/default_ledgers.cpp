@@ -2,7 +2,6 @@
 
 #include "ledger/ledger_setup.h"
 #include "server/catalog.h"
-#include "server/list.h"
 #include "server/restore.h"
 #include "server/scopes.h"
 #include "server/statement.h"
@@ -32,10 +31,8 @@ Oid own_target(const LedgerDefinition &ledger) {
 }
 
 Vector<Oid> relations_with_target(const LedgerDefinition &ledger) {
-    Vector<Oid> relations;
-    relations.push_back(own_target(ledger));
-    for (const Oid relation : relations_of_ledger(ledger))
-        relations.push_back(relation);
+    Vector relations{own_target(ledger)};
+    relations.append(relations_of_ledger(ledger));
     return relations;
 }
 
@@ -59,7 +56,7 @@ void drop_unused_in_restore(const CreateStmt &command) {
     for (const LedgerName name : defaults)
         if (const std::optional<LedgerDefinition> ledger = LedgerDefinition::named(name)) {
             const Vector<Oid> relations = relations_with_target(*ledger);
-            if (std::ranges::count(relations, existing) > 0 &&
+            if (contains(relations, existing) &&
                 compat::owns_relation(ledger->pages, GetUserId()) &&
                 std::ranges::none_of(relations, has_rows))
                 drop_with_target(*ledger, DROP_RESTRICT);
@@ -78,12 +75,10 @@ void require_no_data(const LedgerDefinition &ledger) {
 }
 
 void drop_with_extension(const DropStmt &command) {
-    const auto is_ours = [](const ListCell &name) {
-        return strcmp(strVal(lfirst(&name)), "advisory_ingest") == 0;
-    };
+    const auto is_ours = [](Node *name) { return strcmp(strVal(name), "advisory_ingest") == 0; };
     // The command itself will refuse anybody else.
     if (command.removeType != OBJECT_EXTENSION || !superuser() ||
-        std::ranges::none_of(cells(command.objects), is_ours))
+        std::ranges::none_of(items(command.objects), is_ours))
         return;
     for (const LedgerName name : defaults)
         if (const std::optional<LedgerDefinition> ledger = LedgerDefinition::named(name)) {

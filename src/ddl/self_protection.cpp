@@ -3,8 +3,8 @@
 #include "catalog/ddl_results.h"
 #include "catalog/ledger_definition.h"
 #include "server/catalog.h"
-#include "server/list.h"
-#include "server/scopes.h"
+#include "server/parse_trees.h"
+#include "server/rights.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -28,13 +28,6 @@ constexpr const char *find_overload = R"(
                       WHERE m.classid = d.classid AND m.objid = d.objid AND m.deptype = 'e'
                         AND e.extname = 'advisory_ingest'))";
 
-bool switches_triggers(const ListCell &cell) {
-    constexpr std::array actions{AT_EnableTrig,        AT_EnableTrigAll, AT_EnableTrigUser,
-                                 AT_EnableReplicaTrig, AT_DisableTrig,   AT_DisableTrigAll,
-                                 AT_DisableTrigUser};
-    return std::ranges::count(actions, lfirst_node(AlterTableCmd, &cell)->subtype) > 0;
-}
-
 // A restore may disable a guard, to let old duplicates in, but not what reads a registry's rows.
 bool must_always_fire(const FormData_pg_trigger &trigger) {
     if (get_func_namespace(trigger.tgfoid) != get_namespace_oid(storage_schema, false))
@@ -50,17 +43,14 @@ void refuse_overloads(Node *command) {
     constexpr std::array on_tables{CMDTAG_CREATE_TRIGGER, CMDTAG_ALTER_TABLE,
                                    CMDTAG_ALTER_FOREIGN_TABLE, CMDTAG_ALTER_VIEW,
                                    CMDTAG_ALTER_MATERIALIZED_VIEW};
-    if (std::ranges::count(on_tables, CreateCommandTag(command)) > 0)
+    if (contains(on_tables, CreateCommandTag(command)))
         return;
-    as_role(BOOTSTRAP_SUPERUSERID, [] {
-        with_spi([] {
-            if (Statement::make(find_overload, {})->run({}, {.snapshot = GetLatestSnapshot()}) > 0)
-                ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-                        errmsg("%s must belong to a superuser",
-                               TextDatumGetCString(result_field(0, 0).value_or(0))),
-                        errdetail("It could be called in place of a function of the extension."),
-                        errhint("Put it in another schema."));
-        });
+    run_on_latest(BOOTSTRAP_SUPERUSERID, find_overload, {}, [] {
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("%s must belong to a superuser",
+                       TextDatumGetCString(result_field(0, 0).value_or(0))),
+                errdetail("It could be called in place of a function of the extension."),
+                errhint("Put it in another schema."));
     });
 }
 
@@ -68,14 +58,12 @@ void refuse_forged_definition(Node *command) {
     if (!IsA(command, CreateTrigStmt) ||
         strcmp(strVal(llast(castNode(CreateTrigStmt, command)->funcname)), "definition") != 0)
         return;
-    const CatalogRows created{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid,
-                              altered_object(command)};
-    for (const FormData_pg_trigger &trigger : created.all<FormData_pg_trigger>()) {
+    for (const FormData_pg_trigger &trigger : trigger_row(altered_object(command)).all()) {
         if (trigger.tgfoid != LedgerDefinition::marker_function())
             continue;
         for (const Oid table : {trigger.tgrelid, trigger.tgconstrrelid})
-            if (OidIsValid(table) && !compat::owns_relation(table, GetUserId()))
-                aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
+            if (OidIsValid(table))
+                require_owner(table);
         // prune() reads this of all.
         for (const LedgerDefinition &definition : LedgerDefinition::of_table(trigger.tgrelid))
             definition.value("remember", INTERVALOID);
@@ -83,21 +71,18 @@ void refuse_forged_definition(Node *command) {
 }
 
 void keep_triggers_firing(Node *command) {
-    if (!IsA(command, AlterTableStmt) ||
-        std::ranges::none_of(cells(castNode(AlterTableStmt, command)->cmds), switches_triggers))
+    if (!has_action(command,
+                    {AT_EnableTrig, AT_EnableTrigAll, AT_EnableTrigUser, AT_EnableReplicaTrig,
+                     AT_DisableTrig, AT_DisableTrigAll, AT_DisableTrigUser}))
         return;
     const Oid table = altered_object(command);
     Vector<const char *> actions;
-    triggers_of(table).for_each([&](HeapTuple row, TupleDesc) {
-        const auto &trigger = *reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
+    for (const FormData_pg_trigger &trigger : triggers_of(table).all())
         if (trigger.tgenabled != TRIGGER_FIRES_ALWAYS && must_always_fire(trigger))
-            actions.push_back(quote_identifier(pstrdup(NameStr(trigger.tgname))));
-    });
+            actions.push_back(
+                psprintf("ENABLE ALWAYS TRIGGER %s", quote_identifier(NameStr(trigger.tgname))));
     if (!actions.empty())
-        execute("ALTER TABLE %s %s", qualified_name(table),
-                comma_list(actions, [](const char *name) {
-                    return psprintf("ENABLE ALWAYS TRIGGER %s", name);
-                }));
+        execute("ALTER TABLE %s %s", qualified_name(table), comma_list(actions, std::identity()));
 }
 
 } // namespace advisory_ingest

@@ -3,7 +3,6 @@
 #include "catalog/guard_definition.h"
 #include "keys/index_key.h"
 #include "server/catalog.h"
-#include "server/list.h"
 #include "server/rights.h"
 #include "server/row_security.h"
 #include "server/scopes.h"
@@ -15,14 +14,13 @@ namespace {
 
 const char *operator_sql(Relation index, int column, int16 strategy) {
     const Oid type = index->rd_opcintype[column];
-    HeapTuple row =
-        catalog_row(OPEROID, get_opfamily_member(index->rd_opfamily[column], type, type, strategy));
-    const auto *found = reinterpret_cast<Form_pg_operator>(GETSTRUCT(row));
-    const char *sql =
-        psprintf("OPERATOR(%s.%s)", quote_identifier(get_namespace_name(found->oprnamespace)),
-                 NameStr(found->oprname));
-    ReleaseSysCache(row);
-    return sql;
+    const Oid member = get_opfamily_member(index->rd_opfamily[column], type, type, strategy);
+    const Oid schema =
+        catalog_field(OPEROID, member, &FormData_pg_operator::oprnamespace).value_or(0);
+    if (!OidIsValid(schema))
+        elog(ERROR, "index \"%s\" lacks an operator", RelationGetRelationName(index));
+    return psprintf("OPERATOR(%s.%s)", quote_identifier(get_namespace_name(schema)),
+                    get_opname(member));
 }
 
 // A caller with fewer rights stays itself: it may own a partition, whose code the planner can run.
@@ -107,11 +105,11 @@ void require_right_to_read(const KeySql &key) {
                 errmsg("row security could hide duplicates in table \"%s\"", name),
                 errhint("Use a role to which the table's policies do not apply."));
     // The query would read it under the owner's user mapping.
-    for (const ListCell &cell : cells(find_all_inheritors(key.table, AccessShareLock, nullptr)))
-        if (get_rel_relkind(lfirst_oid(&cell)) == RELKIND_FOREIGN_TABLE)
-            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("cannot look for duplicates in foreign table \"%s\"",
-                           get_rel_name(lfirst_oid(&cell))));
+    for (const Oid table : oids(find_all_inheritors(key.table, AccessShareLock, nullptr)))
+        if (get_rel_relkind(table) == RELKIND_FOREIGN_TABLE)
+            ereport(
+                ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("cannot look for duplicates in foreign table \"%s\"", get_rel_name(table)));
 }
 
 } // namespace

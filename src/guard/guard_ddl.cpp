@@ -8,7 +8,6 @@
 #include "guard/skipping.h"
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
-#include "server/list.h"
 #include "server/parse_trees.h"
 #include "server/table_scan.h"
 
@@ -74,9 +73,8 @@ void raise_index_is_guarded(const char *index) {
 
 // DROP INDEX CONCURRENTLY has committed its damage by the time that sql_drop fires.
 void before_drop(const DropStmt &command) {
-    for (const ListCell &name : cells(command.removeType == OBJECT_INDEX ? command.objects : NIL))
-        if (const auto guard =
-                find_own_guard(makeRangeVarFromNameList(lfirst_node(List, &name)), true))
+    for (List *name : items<List>(command.removeType == OBJECT_INDEX ? command.objects : NIL))
+        if (const auto guard = find_own_guard(makeRangeVarFromNameList(name), true))
             raise_index_is_guarded(guard->index);
 }
 
@@ -113,17 +111,15 @@ void check_new_partition(Oid parent, const AlterTableCmd &action) {
         if (!OidIsValid(valid_copy_of(guard.table, index)))
             continue;
         const KeyedTable table(*create<Dependencies>(), guard.table, index);
-        const List *new_tables = find_all_inheritors(partition, NoLock, nullptr);
         with_error_context(
             [&] {
                 errcontext("checking the rows of new partition \"%s\"", get_rel_name(partition));
             },
             [&] {
                 as_role(owner_of(guard.table), [&] {
-                    for (const ListCell &cell : cells(new_tables))
-                        if (get_rel_relkind(lfirst_oid(&cell)) == RELKIND_RELATION)
-                            require_unique_rows(table, table.partition(lfirst_oid(&cell)),
-                                                guard.nulls_distinct);
+                    for (const Oid leaf : table_and_partitions(partition, NoLock))
+                        if (get_rel_relkind(leaf) == RELKIND_RELATION)
+                            require_unique_rows(table, table.partition(leaf), guard.nulls_distinct);
                 });
             });
     }
@@ -143,12 +139,10 @@ bool keeps_values(Oid table, AttrNumber column, const AlterTableCmd &action) {
         return false;
     const auto *change = castNode(ColumnDef, action.def);
     Oid old_type = InvalidOid;
-    Oid new_type = InvalidOid;
     Oid collation = InvalidOid;
     int32 old_limit = -1;
-    int32 new_limit = -1;
     get_atttypetypmodcoll(table, column, &old_type, &old_limit, &collation);
-    typenameTypeIdAndMod(nullptr, change->typeName, &new_type, &new_limit);
+    const auto [new_type, new_limit] = resolve(change->typeName);
     const auto is_text = [](Oid type) { return type == TEXTOID || type == VARCHAROID; };
     return change->raw_default == nullptr && change->collClause == nullptr &&
            collation == get_typcollation(new_type) && is_text(old_type) && is_text(new_type) &&
@@ -175,14 +169,12 @@ void count_before_rewrite(const AlterTableStmt &command, const GuardDefinition &
     const Vector<AttrNumber> columns = KeySql(index).columns_read;
     bool changes_keys = false;
     bool may_part = false;
-    for (const ListCell &cell : cells(command.cmds)) {
-        const auto &action = *lfirst_node(AlterTableCmd, &cell);
+    for (const AlterTableCmd *action : items<AlterTableCmd>(command.cmds)) {
         const AttrNumber column =
-            compat::rewrites_column(action.subtype) ? get_attnum(guard.table, action.name) : 0;
-        if (column > 0 &&
-            std::ranges::count(columns, column) + std::ranges::count(columns, 0) > 0) {
-            changes_keys |= !keeps_values(guard.table, column, action);
-            may_part |= action.subtype != AT_AlterColumnType || !only_casts(action);
+            compat::rewrites_column(action->subtype) ? get_attnum(guard.table, action->name) : 0;
+        if (column > 0 && (contains(columns, column) || contains(columns, 0))) {
+            changes_keys |= !keeps_values(guard.table, column, *action);
+            may_part |= action->subtype != AT_AlterColumnType || !only_casts(*action);
         }
     }
     Relation relation = index_open(index, AccessShareLock);
@@ -198,9 +190,8 @@ void count_before_rewrite(const AlterTableStmt &command, const GuardDefinition &
 }
 
 void prepare_to_rewrite(const AlterTableStmt &command, Oid relation) {
-    if (std::ranges::none_of(cells(command.cmds), [](const ListCell &cell) {
-            return compat::rewrites_column(lfirst_node(AlterTableCmd, &cell)->subtype);
-        }))
+    if (std::ranges::none_of(items<AlterTableCmd>(command.cmds), compat::rewrites_column,
+                             &AlterTableCmd::subtype))
         return;
     // The command's own lock, which waits for a guard that is being set.
     LockRelationOid(relation, AccessExclusiveLock);
@@ -233,8 +224,7 @@ void before_alter(const AlterTableStmt &command) {
     const Oid own = find_own_relation(command.relation);
     if (!OidIsValid(own) || command.objtype == OBJECT_INDEX)
         return;
-    for (const ListCell &cell : cells(command.cmds)) {
-        const auto *action = lfirst_node(AlterTableCmd, &cell);
+    for (const AlterTableCmd *action : items<AlterTableCmd>(command.cmds)) {
         // Before the command locks partitions, which a writer may be about to probe.
         if (action->subtype == AT_AttachPartition)
             guards_over(own, keep_out_writers);
@@ -248,8 +238,7 @@ void before_alter(const AlterTableStmt &command) {
 
 // Afterwards the new table could hide its parent's name.
 void before_create(const CreateStmt &command, bool is_foreign) {
-    for (const ListCell &cell : cells(command.inhRelations)) {
-        const auto *parent = lfirst_node(RangeVar, &cell);
+    for (const RangeVar *parent : items<RangeVar>(command.inhRelations)) {
         if (command.partbound == nullptr) {
             refuse_child_of(parent);
         } else if (is_foreign) {
@@ -278,17 +267,16 @@ void before_command(Node *command) {
     else if (IsA(command, CreateForeignTableStmt))
         before_create(castNode(CreateForeignTableStmt, command)->base, true);
     else if (IsA(command, CreateSchemaStmt))
-        for (const ListCell &element : cells(castNode(CreateSchemaStmt, command)->schemaElts))
-            if (IsA(lfirst(&element), CreateStmt))
-                before_create(*lfirst_node(CreateStmt, &element), false);
+        for (Node *element : items(castNode(CreateSchemaStmt, command)->schemaElts))
+            if (IsA(element, CreateStmt))
+                before_create(*castNode(CreateStmt, element), false);
 }
 
 void after_command(Node *command) {
     if (!IsA(command, AlterTableStmt))
         return;
     check_rewritten_keys(*castNode(AlterTableStmt, command));
-    for (const ListCell &cell : cells(castNode(AlterTableStmt, command)->cmds)) {
-        const auto *action = lfirst_node(AlterTableCmd, &cell);
+    for (const AlterTableCmd *action : actions_of(command)) {
         const AlterTableType type = action->subtype;
         if (type == AT_AttachPartition)
             check_new_partition(altered_object(command), *action);
@@ -302,12 +290,12 @@ void after_command(Node *command) {
 void after_drops(std::span<const DroppedObject> dropped) {
     for (const DroppedObject &object : dropped) {
         if (object.type == "index")
-            for (const auto &row : index_row(object.id, SnapshotAny).all<FormData_pg_index>())
+            for (const auto &row : index_row(object.id, SnapshotAny).all())
                 if (const char *name = object.names[1];
                     guard_on(row.indrelid, name) && !OidIsValid(find_index(row.indrelid, name)))
                     raise_index_is_guarded(name);
         if (object.type == "table")
-            for (const auto &link : parents_of(object.id, SnapshotAny).all<FormData_pg_inherits>())
+            for (const auto &link : parents_of(object.id, SnapshotAny).all())
                 guards_over(link.inhparent, note_partition_leaving);
         if (object.type == "trigger" && object.was_named && OidIsValid(object.table()))
             forget_clean_ups(object.table(), object.names[2]);

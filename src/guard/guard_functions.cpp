@@ -32,8 +32,7 @@ SQL_FUNCTION(advisory_ingest_guard_claim) {
 }
 
 SQL_FUNCTION(advisory_ingest_guard_needs_verdict) {
-    const text *guard = PG_GETARG_TEXT_PP(0);
-    PG_RETURN_BOOL(needs_recheck(PG_GETARG_OID(1), {VARDATA_ANY(guard), VARSIZE_ANY_EXHDR(guard)}));
+    PG_RETURN_BOOL(needs_recheck(PG_GETARG_OID(1), bytes_of(PG_GETARG_DATUM(0))));
 }
 
 SQL_FUNCTION(advisory_ingest_guard_verdict) {

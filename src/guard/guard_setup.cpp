@@ -3,7 +3,6 @@
 #include "catalog/indexes.h"
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
-#include "server/list.h"
 #include "server/rights.h"
 #include "server/statement.h"
 
@@ -81,7 +80,6 @@ void raise_inheritance(const char *guard) {
         errmsg("guard \"%s\" cannot cover inheritance children", guard),
         errdetail("An index has no entries for the rows of a child or of a hypertable's chunk."),
         errhint("Send the rows through a stream: see advisory_ingest.create_stream()."));
-    pg_unreachable();
 }
 
 void set_guard(Oid index, bool skips, bool nulls_distinct) {
@@ -125,12 +123,12 @@ size_t map_guard(Oid index) {
 void rename_index_of(GuardDefinition guard, const char *name) {
     const auto triggers = guard.trigger_names();
     Vector<const char *> disablings;
-    for (const ListCell &cell : cells(table_and_partitions(guard.table, ShareRowExclusiveLock))) {
-        const auto enabled = guard.triggers_on(lfirst_oid(&cell)).enabled;
+    for (const Oid table : table_and_partitions(guard.table, ShareRowExclusiveLock)) {
+        const auto enabled = guard.triggers_on(table).enabled;
         for (size_t i = 0; i < triggers.size(); i++)
             if (enabled[i] == TRIGGER_DISABLED || enabled[i] == TRIGGER_FIRES_ON_REPLICA)
                 disablings.push_back(
-                    psprintf("ALTER TABLE ONLY %s %s TRIGGER %s", qualified_name(lfirst_oid(&cell)),
+                    psprintf("ALTER TABLE ONLY %s %s TRIGGER %s", qualified_name(table),
                              enabled[i] == TRIGGER_DISABLED ? "DISABLE" : "ENABLE REPLICA",
                              quote_identifier(triggers[i])));
     }

@@ -57,7 +57,6 @@ OpenGuard *open_guard(Dependencies &dependencies, const TriggerData &event) {
             errhint("Build the index under that name and call advisory_ingest.guard_unique(), "
                     "or drop trigger \"%s\".",
                     event.tg_trigger->tgname));
-    pg_unreachable();
 }
 
 // Whether a trigger that fires after this one could change the row. Other guards never do.

@@ -3,7 +3,6 @@
 #include "catalog/indexes.h"
 #include "catalog/inheritance.h"
 #include "duplicates/duplicates.h"
-#include "server/list.h"
 #include "server/rights.h"
 
 namespace advisory_ingest::guard {
@@ -121,14 +120,13 @@ bool Skipper::try_skip(TupleTableSlot *row) {
 }
 
 void Skipper::check_statement(QueryDesc *query) {
-    for (const ListCell &cell : cells(skippers)) {
-        const auto *each = static_cast<const Skipper *>(cell.ptr_value);
+    for (const Skipper *each : items<Skipper>(skippers)) {
         if (!each->has_skipped_ || each->statement_ != query->estate->es_query_cxt)
             continue;
-        for (const ListCell &changed : cells(compat::tables_changed_by(*query->plannedstmt)))
-            if (table_and_ancestors(lfirst_oid(&changed)).back() ==
+        for (const Oid changed : oids(compat::tables_changed_by(*query->plannedstmt)))
+            if (table_and_ancestors(changed).back() ==
                     table_and_ancestors(each->guard_.table).back() ||
-                std::ranges::count(ancestors_of(each->guard_.table), lfirst_oid(&changed)) > 0)
+                contains(ancestors_of(each->guard_.table), changed))
                 ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
                         errmsg("duplicate key value violates unique constraint \"%s\"",
                                each->guard_.index),

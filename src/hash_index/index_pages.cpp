@@ -72,7 +72,6 @@ void IndexPages::raise_damaged(BlockNumber block) const {
     ereport(ERROR, errcode(ERRCODE_INDEX_CORRUPTED),
             errmsg("index \"%s\" is damaged at block %u", name, block),
             errhint("No key is lost. REINDEX the index to repair it."));
-    pg_unreachable();
 }
 
 } // namespace advisory_ingest

@@ -38,8 +38,7 @@ void hash_keys(const Argument &keys, uint64 seed, Visit visit) {
                 MemoryContextReset(scratch);
             Datum key = 0;
             reader.read(keys, index, {&key, 1});
-            const char *text = DatumGetPointer(key);
-            visit(hash_of({VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text)}, seed));
+            visit(hash_of(bytes_of(key), seed));
         });
     });
     MemoryContextDelete(scratch);

@@ -39,12 +39,12 @@ Vector<Oid> candidates(Relation table, AttrNumber id) {
 
     // One scan sees exactly one valid copy of an index that is being rebuilt.
     Oid primary = InvalidOid;
-    indexes_of(RelationGetRelid(table)).for_each_as<FormData_pg_index>([&](auto &index, HeapTuple) {
+    indexes_of(RelationGetRelid(table)).for_each([&](auto &index, HeapTuple) {
         if (!index.indisunique || !index.indisvalid)
             return;
         if (id == InvalidAttrNumber && index.indisprimary)
             primary = index.indexrelid;
-        else if (id == InvalidAttrNumber || std::ranges::count(key_columns(index), id) == 0)
+        else if (id == InvalidAttrNumber || !contains(key_columns(index), id))
             found.push_back(index.indexrelid);
     });
     // With no id, a primary key such as a uuid stands in for one unless it is the only key.
@@ -58,7 +58,7 @@ Vector<Oid> candidates(Relation table, AttrNumber id) {
 
 RowIdentity RowIdentity::of(Relation table) {
     RowIdentity identity;
-    indexes_of(RelationGetRelid(table)).for_each_as<FormData_pg_index>([&](auto &index, HeapTuple) {
+    indexes_of(RelationGetRelid(table)).for_each([&](auto &index, HeapTuple) {
         if (index.indisprimary && index.indisvalid)
             identity.columns.append(key_columns(index));
     });

@@ -24,7 +24,6 @@ const char *Position::describe() const {
 void Position::raise_null() const {
     ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
             errmsg("%s must not be null", describe()));
-    pg_unreachable();
 }
 
 Argument Argument::single(FunctionCallInfo fcinfo, int number, const char *name) {
@@ -98,8 +97,7 @@ Datum text_array(std::span<const char *const> strings) {
 }
 
 Datum boolean_array(std::span<const bool> answers, std::span<const bool> nulls) {
-    const std::span<Datum> values = allocate<Datum>(answers.size());
-    std::ranges::transform(answers, values.begin(), [](bool yes) { return BoolGetDatum(yes); });
+    const Vector<Datum> values = mapped(answers, [](bool yes) { return BoolGetDatum(yes); });
     int length = static_cast<int>(values.size());
     int lower_bound = 1;
     return PointerGetDatum(construct_md_array(values.data(), const_cast<bool *>(nulls.data()), 1,

@@ -17,14 +17,10 @@ std::string_view actual_version(Oid collation) {
 bool is_outdated(Oid collation) {
     const bool is_default = collation == DEFAULT_COLLATION_OID;
     const SysCacheIdentifier cache = is_default ? DATABASEOID : COLLOID;
-    HeapTuple row = catalog_row(cache, is_default ? MyDatabaseId : collation);
-    bool is_null = false;
-    const Datum recorded = SysCacheGetAttr(
-        cache, row, is_default ? Anum_pg_database_datcollversion : Anum_pg_collation_collversion,
-        &is_null);
-    const bool differs = !is_null && actual_version(collation) != TextDatumGetCString(recorded);
-    ReleaseSysCache(row);
-    return differs;
+    const auto recorded =
+        varying_field(cache, SearchSysCacheCopy1(cache, is_default ? MyDatabaseId : collation),
+                      is_default ? Anum_pg_database_datcollversion : Anum_pg_collation_collversion);
+    return recorded && actual_version(collation) != TextDatumGetCString(*recorded);
 }
 
 } // namespace advisory_ingest

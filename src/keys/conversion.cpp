@@ -4,10 +4,6 @@ namespace advisory_ingest {
 
 namespace {
 
-bool is_one_of(Oid type, std::initializer_list<Oid> types) {
-    return std::ranges::find(types, type) != types.end();
-}
-
 bool is_string(Oid type) {
     return type == UNKNOWNOID || TypeCategory(type) == TYPCATEGORY_STRING;
 }
@@ -41,9 +37,10 @@ Conversion::Route Conversion::plan_route(Oid type) const {
         return route;
     };
 
-    const bool is_text = is_one_of(source, {TEXTOID, VARCHAROID});
+    const bool is_text = contains(std::array<Oid, 2>{TEXTOID, VARCHAROID}, source);
     if (base_.typmod < 0 &&
-        (source == base_.type || (is_text && is_one_of(base_.type, {TEXTOID, VARCHAROID}))))
+        (source == base_.type ||
+         (is_text && contains(std::array<Oid, 2>{TEXTOID, VARCHAROID}, base_.type))))
         return {type, Kind::same, nullptr, nullptr};
     if (is_text)
         return {type, Kind::string, nullptr, nullptr};
@@ -64,7 +61,7 @@ Conversion::Route Conversion::plan_route(Oid type) const {
     if (purpose_ == Purpose::key && is_integer(base_.type)) {
         if (source == NUMERICOID)
             return {type, Kind::integral_number, nullptr, nullptr};
-        if (is_one_of(source, {FLOAT4OID, FLOAT8OID}))
+        if (contains(std::array<Oid, 2>{FLOAT4OID, FLOAT8OID}, source))
             return {type, Kind::integral_number, nullptr,
                     create<Expression>(assignment_cast(source, {FLOAT8OID}))};
     }

@@ -1,7 +1,7 @@
 #include "keys/index_key.h"
 
 #include "server/cache.h"
-#include "server/list.h"
+#include "server/catalog.h"
 
 namespace advisory_ingest {
 
@@ -100,9 +100,8 @@ std::span<ScanKeyData> KeyRules::scan_keys(IndexKey key) const {
 }
 
 Node *stored_tree(HeapTuple index_row, AttrNumber column) {
-    bool is_null = false;
-    const Datum tree = SysCacheGetAttr(INDEXRELID, index_row, column, &is_null);
-    return is_null ? nullptr : static_cast<Node *>(stringToNode(TextDatumGetCString(tree)));
+    const auto tree = varying_field(INDEXRELID, index_row, column);
+    return tree ? static_cast<Node *>(stringToNode(TextDatumGetCString(*tree))) : nullptr;
 }
 
 KeyExpressions KeyExpressions::as_executed(Relation index, Relation table) {
@@ -150,9 +149,9 @@ Vector<AttrNumber> KeyExpressions::columns_read() const {
     Vector<AttrNumber> numbers;
     const List *variables =
         pull_var_clause(reinterpret_cast<Node *>(list_concat_copy(columns, predicate)), 0);
-    for (const ListCell &cell : cells(variables))
-        if (std::ranges::count(numbers, lfirst_node(Var, &cell)->varattno) == 0)
-            numbers.push_back(lfirst_node(Var, &cell)->varattno);
+    for (const Var *column : items<Var>(variables))
+        if (!contains(numbers, column->varattno))
+            numbers.push_back(column->varattno);
     return numbers;
 }
 

@@ -1,6 +1,7 @@
 #include "keys/keys.h"
 
 #include "keys/collation.h"
+#include "server/catalog.h"
 
 namespace advisory_ingest {
 
@@ -56,9 +57,8 @@ void collect_parts(TypePart part, Vector<TypePart> &parts) {
         collect_parts({get_range_subtype(type), get_range_collation(type)}, parts);
     } else if (const Oid id = get_typ_typrelid(type); OidIsValid(id)) {
         Relation row_type = relation_open(id, AccessShareLock);
-        for (int i = 0; i < RelationGetNumberOfAttributes(row_type); i++)
-            if (const auto *field = TupleDescAttr(row_type->rd_att, i); !field->attisdropped)
-                collect_parts({field->atttypid, field->attcollation, field->attnum}, parts);
+        for (const auto *field : live_columns(RelationGetDescr(row_type)))
+            collect_parts({field->atttypid, field->attcollation, field->attnum}, parts);
         relation_close(row_type, NoLock);
     }
 }
@@ -86,7 +86,6 @@ KeyColumn KeyColumn::of(Oid type, Oid collation) {
     ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
             errmsg("type %s cannot be used in a key", format_type_be(type)),
             errdetail("A key's type needs an equality operator and a hash function."));
-    pg_unreachable();
 }
 
 std::optional<KeyColumn> KeyColumn::try_of(Oid type, Oid collation) {

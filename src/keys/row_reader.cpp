@@ -1,5 +1,6 @@
 #include "keys/row_reader.h"
 
+#include "server/catalog.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -129,15 +130,14 @@ RowReader::RowReader(Relation table, std::span<const SettableColumn> columns,
         else
             by_number[columns[i].number - 1] = i;
     }
-    for (size_t i = 0; i < by_number.size(); i++)
-        if (const auto *attribute = TupleDescAttr(RelationGetDescr(table), i);
-            !attribute->attisdropped) {
-            exact_names_.push_back({pstrdup(NameStr(attribute->attname)), by_number[i]});
-            if (const std::string_view loose =
-                    loose_form(exact_names_.back().text, *create<NameBuffer>());
-                by_number[i] != no_column && !loose.empty())
-                loose_names_.push_back({loose, by_number[i]});
-        }
+    for (const auto *attribute : live_columns(RelationGetDescr(table))) {
+        const int column = by_number[attribute->attnum - 1];
+        exact_names_.push_back({pstrdup(NameStr(attribute->attname)), column});
+        if (const std::string_view loose =
+                loose_form(exact_names_.back().text, *create<NameBuffer>());
+            column != no_column && !loose.empty())
+            loose_names_.push_back({loose, column});
+    }
     for (const auto [column, path] : paths)
         add_path(column, path);
     std::ranges::sort(exact_names_, jsonb_order, &Name::text);
@@ -185,7 +185,7 @@ public:
             follow(path);
         check_what_is_lost(has_payload_field);
         if (reader_.options_.has_payload && !has(payload()) &&
-            std::ranges::count(reader_.paths_, payload(), &Path::column) == 0)
+            !contains(reader_.paths_, payload(), &Path::column))
             cells_.push_back(
                 {reader_.columns_[payload()].conversion->from(JSONBOID, JsonbPGetDatum(object_)),
                  static_cast<uint16>(payload()), false});
@@ -200,10 +200,10 @@ private:
 
     int payload() const { return static_cast<int>(reader_.options_.key_width); }
     std::span<const Cell> row() const { return {cells_.begin() + first_cell_, cells_.end()}; }
-    bool has(int column) const { return std::ranges::count(row(), column, &Cell::column) > 0; }
+    bool has(int column) const { return contains(row(), column, &Cell::column); }
 
     void leave_out(std::string_view name) {
-        if (std::ranges::count(reader_.fields_on_paths_, name) == 0)
+        if (!contains(reader_.fields_on_paths_, name))
             unknown_ = name;
     }
 

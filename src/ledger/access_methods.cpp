@@ -40,7 +40,6 @@ bool refuse_insert(Relation, Datum *, bool *, ItemPointer, Relation table, Index
                    IndexInfo *) {
     ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
             errmsg("table \"%s\" takes no rows", RelationGetRelationName(table)));
-    pg_unreachable();
 }
 
 // The file stays empty, and the ledger's next user fills it. Every rewrite of the log comes here.
@@ -57,8 +56,7 @@ bool log_aminsert(Relation runs, Datum *, bool *, ItemPointer row, Relation log,
     if (RelationGetNumberOfBlocks(runs) == 0 && !LedgerDefinition::of_log(RelationGetRelid(log)))
         return false;
     const LedgerStorage &storage = LedgerStorage::cached_for(RelationGetRelid(log));
-    MemoryContext scratch = create_scratch_context();
-    in_context(scratch, [&] {
+    in_scratch([&] {
         LedgerIndex index(log, storage);
         complete_index(index);
         Vector<Entry> entries;
@@ -74,7 +72,6 @@ bool log_aminsert(Relation runs, Datum *, bool *, ItemPointer row, Relation log,
         keep_up_after_writing(index, entries.size(), bytes);
         index.close();
     });
-    MemoryContextDelete(scratch);
     return false;
 }
 

@@ -20,11 +20,9 @@ Vector<LedgerDefinition> chosen_definitions(FunctionCallInfo fcinfo) {
     }
     if (PG_ARGISNULL(1))
         return LedgerDefinition::all();
-    Vector<LedgerDefinition> named;
-    if (const auto definition = LedgerDefinition::named(
-            {required_string(fcinfo, 0, "of_kind"), required_string(fcinfo, 1, "of_name")}))
-        named.push_back(*definition);
-    return named;
+    const auto named = LedgerDefinition::named(
+        {required_string(fcinfo, 0, "of_kind"), required_string(fcinfo, 1, "of_name")});
+    return named ? Vector{*named} : Vector<LedgerDefinition>();
 }
 
 // Each column is the setting of its name, once the rest has been made into settings too.

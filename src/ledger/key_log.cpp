@@ -46,7 +46,6 @@ KeyShape shape_of_log(Relation log) {
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("table \"%s\" does not have the columns of a key log",
                    RelationGetRelationName(log)));
-    pg_unreachable();
 }
 
 std::span<const ColumnType> key_types_of_log(Relation log) {
@@ -161,7 +160,6 @@ void LogReader::raise_malformed() const {
                    RelationGetRelationName(log_)),
             errdetail("Its arrays must be equally long, with at most %zu elements and no nulls.",
                       max_keys_per_row));
-    pg_unreachable();
 }
 
 ArrayType *LogReader::array_field(AttrNumber number) const {

@@ -99,9 +99,7 @@ Field size_of(Oid table, Oid function) {
          {table, class_field(table, &FormData_pg_class::reltoastrelid).value_or(0)})
         if (OidIsValid(heap)) {
             parts.push_back(heap);
-            indexes_of(heap).for_each([&](HeapTuple row, TupleDesc) {
-                parts.push_back(reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indexrelid);
-            });
+            parts.append(mapped(indexes_of(heap).all(), &FormData_pg_index::indexrelid));
         }
     Field size;
     try_with_locks(parts, [&] {

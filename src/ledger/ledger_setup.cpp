@@ -54,10 +54,9 @@ KeyType loggable_type(LedgerName name, size_t index, KeyType key) {
 // The types of the elements of the log's key columns.
 Vector<KeyType> elements_of_log(Oid log) {
     Vector<KeyType> key;
-    while (HeapTuple row = SearchSysCacheAttName(log, key_column_name(key.size()))) {
-        const auto &column = *reinterpret_cast<Form_pg_attribute>(GETSTRUCT(row));
+    while (HeapTuple row = SearchSysCacheCopyAttName(log, key_column_name(key.size()))) {
+        const auto &column = fields_of<FormData_pg_attribute>(row);
         key.push_back({get_element_type(column.atttypid), column.atttypmod, column.attcollation});
-        ReleaseSysCache(row);
     }
     return key;
 }

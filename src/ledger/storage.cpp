@@ -11,15 +11,13 @@ namespace {
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("key log \"%s\" cannot be used", RelationGetRelationName(log)),
             errdetail("%s", reason));
-    pg_unreachable();
 }
 
 // The table's only index, if that is valid and of the method; else InvalidOid.
 Oid sole_index(Oid table, const char *method) {
     Oid index = InvalidOid;
     int count = 0;
-    indexes_of(table).for_each([&](HeapTuple row, TupleDesc) {
-        const auto &form = *reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+    indexes_of(table).for_each([&](const FormData_pg_index &form, HeapTuple row) {
         // What a refused concurrent build leaves behind is not ready, and wants no inserts.
         count += form.indisready ? 1 : 0;
         if (form.indisvalid && form.indisexclusion &&
@@ -119,7 +117,6 @@ void raise_permission_denied(const Subject &subject) {
     ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
             errmsg("permission denied for %s \"%s\"", subject.noun, subject.name),
             errhint("Its owner can call advisory_ingest.grant_%s().", subject.noun));
-    pg_unreachable();
 }
 
 void LedgerStorage::require_claim_right(const Subject &subject) const {

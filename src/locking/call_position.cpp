@@ -5,8 +5,6 @@
 // row. There a call could spend its key for a row that is then dropped, or answer "no" to itself.
 // So these functions have a planner support function, which sees each query that calls them.
 #include "server/catalog.h"
-#include "server/list.h"
-#include "server/memory.h"
 
 namespace advisory_ingest {
 
@@ -27,14 +25,7 @@ struct CallFinder {
         if (get_func_support(function) == support_function)
             return true;
         return counts_sql_functions && func_volatile(function) == PROVOLATILE_VOLATILE &&
-               language_of(function) == SQLlanguageId;
-    }
-
-    static Oid language_of(Oid function) {
-        HeapTuple row = catalog_row(PROCOID, function);
-        const Oid language = reinterpret_cast<Form_pg_proc>(GETSTRUCT(row))->prolang;
-        ReleaseSysCache(row);
-        return language;
+               catalog_field(PROCOID, function, &FormData_pg_proc::prolang) == Oid{SQLlanguageId};
     }
 
     // The server runs these once, and keeps the result also over a wait for a row.
@@ -94,9 +85,8 @@ bool only_unites(Node *sets) {
 
 bool is_one_row(const Query *query) {
     return query != nullptr && !query->hasTargetSRFs &&
-           std::ranges::all_of(cells(query->rtable), [](const ListCell &source) {
-               return lfirst_node(RangeTblEntry, &source)->rtekind == RTE_RESULT;
-           });
+           std::ranges::all_of(items<RangeTblEntry>(query->rtable),
+                               [](auto *source) { return source->rtekind == RTE_RESULT; });
 }
 
 constexpr const char *spends_in_vain = "It could spend keys for rows that are then dropped.";
@@ -132,8 +122,8 @@ private:
             collect(castNode(JoinExpr, from)->rarg);
             add_condition(castNode(JoinExpr, from)->quals);
         } else {
-            for (const ListCell &item : cells(castNode(FromExpr, from)->fromlist))
-                collect(static_cast<Node *>(item.ptr_value));
+            for (Node *item : items(castNode(FromExpr, from)->fromlist))
+                collect(item);
             add_condition(castNode(FromExpr, from)->quals);
         }
     }
@@ -144,10 +134,9 @@ private:
             return;
         if (!IsA(condition, List) && !is_andclause(condition))
             return conditions_.push_back(condition);
-        for (const ListCell &term :
-             cells(IsA(condition, List) ? castNode(List, condition)
-                                        : castNode(BoolExpr, condition)->args))
-            add_condition(static_cast<Node *>(term.ptr_value));
+        for (Node *term : items(IsA(condition, List) ? castNode(List, condition)
+                                                     : castNode(BoolExpr, condition)->args))
+            add_condition(term);
     }
 
     bool rechecks_rows() const {
@@ -197,9 +186,8 @@ private:
     // Whether a condition tests a column of that subquery which is not a call's answer.
     bool filters_on_more_than_answers(int index, const Query &subquery) const {
         for (Node *condition : conditions_)
-            for (const ListCell &cell : cells(pull_vars_of_level(condition, 0)))
-                if (const auto *column = static_cast<const Var *>(cell.ptr_value);
-                    IsA(column, Var) && std::cmp_equal(column->varno, index) &&
+            for (const Var *column : items<Var>(pull_vars_of_level(condition, 0)))
+                if (IsA(column, Var) && std::cmp_equal(column->varno, index) &&
                     !calls_.finds_in(get_tle_by_resno(subquery.targetList, column->varattno)))
                     return true;
         return false;
@@ -236,10 +224,10 @@ private:
         if (sources_ < 2 && !drops_rows() && !rechecks_rows() && conditions_.empty())
             return;
         int index = 0;
-        for (const ListCell &cell : cells(query_.rtable))
-            check_source(++index, *lfirst_node(RangeTblEntry, &cell));
-        for (const ListCell &cell : cells(drops_rows() ? query_.cteList : NIL))
-            if (const auto *with = castNode(Query, lfirst_node(CommonTableExpr, &cell)->ctequery);
+        for (const RangeTblEntry *source : items<RangeTblEntry>(query_.rtable))
+            check_source(++index, *source);
+        for (const auto *named : items<CommonTableExpr>(drops_rows() ? query_.cteList : NIL))
+            if (const auto *with = castNode(Query, named->ctequery);
                 with->commandType == CMD_SELECT && !is_one_row(with) && calls_.finds_in(with))
                 refuse("in a WITH query beside a limit", spends_in_vain, hint_to_choose_first);
     }
@@ -252,17 +240,15 @@ private:
         if (sources_ == 0 || !drops_rows())
             return;
         const bool reads_ahead = query_.hasAggs ? query_.groupClause != NIL : query_.hasWindowFuncs;
-        const auto is_computed_early = [&](const ListCell &cell) {
-            const auto *column = lfirst_node(TargetEntry, &cell);
+        const auto is_computed_early = [&](const TargetEntry *column) {
             return (drops_output() || reads_ahead || column->ressortgroupref != 0) &&
                    calls_.finds_in(column);
         };
-        const auto groups_by_call = [&](const ListCell &cell) {
-            return calls_.finds_in(
-                compat::grouping_expressions(*lfirst_node(RangeTblEntry, &cell)));
+        const auto groups_by_call = [&](const RangeTblEntry *source) {
+            return calls_.finds_in(compat::grouping_expressions(*source));
         };
-        if (std::ranges::any_of(cells(query_.targetList), is_computed_early) ||
-            std::ranges::any_of(cells(query_.rtable), groups_by_call))
+        if (std::ranges::any_of(items<TargetEntry>(query_.targetList), is_computed_early) ||
+            std::ranges::any_of(items<RangeTblEntry>(query_.rtable), groups_by_call))
             refuse("for rows that a limit or a later step chooses from", spends_in_vain,
                    hint_to_choose_first);
     }

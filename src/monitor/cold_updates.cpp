@@ -94,9 +94,9 @@ private:
     }
 
     // Compares stored bytes, and so never follows a pointer to TOAST data that may be gone.
-    List *changed_columns(HeapTupleData &old_row, HeapTupleData &new_row) const {
+    Vector<int> changed_columns(HeapTupleData &old_row, HeapTupleData &new_row) const {
         TupleDesc description = RelationGetDescr(table_);
-        List *changed = NIL;
+        Vector<int> changed;
         for (int column = 1; column <= description->natts; column++) {
             if (!bms_is_member(column - FirstLowInvalidHeapAttributeNumber, indexed_))
                 continue;
@@ -107,7 +107,7 @@ private:
             const Datum after = heap_getattr(&new_row, column, description, &is_null);
             if (was_null != is_null ||
                 (!is_null && !datumIsEqual(before, after, attribute->attbyval, attribute->attlen)))
-                changed = lappend_int(changed, column);
+                changed.push_back(column);
         }
         return changed;
     }

@@ -10,8 +10,8 @@
 namespace advisory_ingest {
 
 struct ColdUpdate {
-    bool left_page;        // the new version is on another page
-    List *changed_columns; // the numbers of those that rule out HOT
+    bool left_page;              // the new version is on another page
+    Vector<int> changed_columns; // the numbers of those that rule out HOT
 };
 
 // Committed updates that were not HOT, from at most a few hundred pages spread over the table.

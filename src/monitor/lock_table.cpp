@@ -1,7 +1,6 @@
 #include "monitor/lock_table.h"
 
 #include "locking/label.h"
-#include "server/list.h"
 
 namespace advisory_ingest {
 
@@ -46,38 +45,35 @@ std::optional<LockId> local_advisory_lock(const LockInstanceData &entry) {
 }
 
 // Those that a backend has opened to change or lock rows, with their indexes.
-List *written_relations(Entries entries) {
+Vector<Oid> written_relations(Entries entries) {
     constexpr LOCKMASK writing = LOCKBIT_ON(RowShareLock) | LOCKBIT_ON(RowExclusiveLock);
-    List *relations = NIL;
+    Vector<Oid> relations;
     for (const LockInstanceData &entry : entries)
         if ((entry.holdMask & writing) != 0 && OidIsValid(relation_of(entry.locktag)))
-            relations = lappend_oid(relations, relation_of(entry.locktag));
+            relations.push_back(relation_of(entry.locktag));
     return relations;
 }
 
 // Where a row may be that a backend waits for with no tuple lock. It has then met the row in a
 // unique index, which it still has open, of a table that the blocker has written too.
-List *likeliest_tables(Entries waiter, Entries blocker) {
-    const List *of_waiter = written_relations(waiter);
-    const List *of_blocker = written_relations(blocker);
-    List *with_open_index = NIL;
-    for (const ListCell &cell : cells(of_waiter))
-        if (get_rel_relkind(cell.oid_value) == RELKIND_INDEX)
-            with_open_index = lappend_oid(with_open_index, IndexGetRelation(cell.oid_value, true));
+Vector<Oid> likeliest_tables(Entries waiter, Entries blocker) {
+    const Vector<Oid> of_waiter = written_relations(waiter);
+    const Vector<Oid> of_blocker = written_relations(blocker);
+    const auto with_open_index =
+        mapped(of_waiter, [](Oid id) { return IndexGetRelation(id, true); });
 
-    List *best = NIL;
+    Vector<Oid> best;
     int best_score = 0;
-    for (const ListCell &cell : cells(of_waiter)) {
-        const Oid table = cell.oid_value;
+    for (const Oid table : of_waiter) {
         if (get_rel_relkind(table) != RELKIND_RELATION)
             continue;
-        const int score = (list_member_oid(of_blocker, table) ? 2 : 0) +
-                          (list_member_oid(with_open_index, table) ? 1 : 0);
+        const int score =
+            (contains(of_blocker, table) ? 2 : 0) + (contains(with_open_index, table) ? 1 : 0);
         if (score > best_score)
-            best = NIL;
+            best.clear();
         best_score = std::max(best_score, score);
-        if (score == best_score)
-            best = list_append_unique_oid(best, table);
+        if (score == best_score && !contains(best, table))
+            best.push_back(table);
     }
     return best;
 }
@@ -124,7 +120,7 @@ Vector<LockWait> LockTable::waits() const {
         if (!is_waiting(entry))
             continue;
         CHECK_FOR_INTERRUPTS();
-        waits.push_back({&entry, blockers_of(entry), std::nullopt, NIL, nullptr});
+        waits.push_back({&entry, blockers_of(entry), std::nullopt, {}, nullptr});
         explain(waits.back());
     }
     return waits;
@@ -134,18 +130,18 @@ Entries LockTable::entries_of(int pid) const {
     return std::ranges::equal_range(by_pid_, pid, {}, &LockInstanceData::pid);
 }
 
-List *LockTable::blockers_of(const LockInstanceData &request) const {
-    List *holders = NIL;
-    List *ahead = NIL;
+Vector<int> LockTable::blockers_of(const LockInstanceData &request) const {
+    Vector<int> holders;
+    Vector<int> ahead;
     for (const auto &entry : std::ranges::equal_range(by_tag_, tag_of(request), {}, tag_of)) {
-        if (entry.leaderPid == request.leaderPid)
+        if (entry.leaderPid == request.leaderPid || contains(holders, entry.leaderPid))
             continue;
         if (holds_conflicting(entry, request.waitLockMode))
-            holders = list_append_unique_int(holders, entry.leaderPid);
+            holders.push_back(entry.leaderPid);
         else if (queues_ahead(entry, request))
-            ahead = lappend_int(ahead, entry.leaderPid);
+            ahead.push_back(entry.leaderPid);
     }
-    return holders != NIL ? holders : ahead;
+    return holders.empty() ? ahead : holders;
 }
 
 void LockTable::explain(LockWait &wait) const {
@@ -157,9 +153,9 @@ void LockTable::explain(LockWait &wait) const {
         if (lock->kind == LockKind::user_key || lock->kind == LockKind::user_namespace)
             wait.label = label_of(entries_of(wait.request->pid));
         else if (lock->kind >= LockKind::ledger_bucket && lock->kind <= LockKind::counter_shard)
-            wait.relations = lappend_oid(NIL, lock->object);
+            wait.relations = {lock->object};
     } else if (OidIsValid(relation_of(tag))) {
-        wait.relations = lappend_oid(NIL, relation_of(tag));
+        wait.relations = {relation_of(tag)};
     }
 }
 
@@ -170,15 +166,15 @@ void LockTable::explain_transaction_wait(LockWait &wait) const {
         const std::optional<LockId> lock = local_advisory_lock(entry);
         if (lock && lock->kind == LockKind::waiting) {
             wait.kind = lock->kind;
-            wait.relations = lappend_oid(NIL, lock->object);
+            wait.relations = {lock->object};
             return;
         }
         if (entry.locktag.locktag_type == LOCKTAG_TUPLE && OidIsValid(relation_of(entry.locktag)))
-            wait.relations = lappend_oid(NIL, relation_of(entry.locktag));
+            wait.relations = {relation_of(entry.locktag)};
     }
-    if (wait.relations == NIL)
+    if (wait.relations.empty())
         wait.relations = likeliest_tables(
-            entries, wait.blockers != NIL ? entries_of(linitial_int(wait.blockers)) : Entries());
+            entries, wait.blockers.empty() ? Entries() : entries_of(wait.blockers[0]));
 }
 
 } // namespace advisory_ingest

@@ -13,12 +13,12 @@ struct LockWait {
     const LockInstanceData *request;
     // Those who hold the lock in a conflicting mode, or else those ahead in its queue. A prepared
     // transaction is 0.
-    List *blockers;
+    Vector<int> blockers;
     // Set if the wait is for one of the extension's locks, or on behalf of one of its objects.
     std::optional<LockKind> kind;
     // The relation that it is about; several if the locks do not tell which. Only those of this
     // database.
-    List *relations;
+    Vector<Oid> relations;
     const char *label;
 };
 
@@ -34,7 +34,7 @@ private:
     using Entries = std::span<const LockInstanceData>;
 
     Entries entries_of(int pid) const;
-    List *blockers_of(const LockInstanceData &request) const;
+    Vector<int> blockers_of(const LockInstanceData &request) const;
     void explain(LockWait &wait) const;
     void explain_transaction_wait(LockWait &wait) const;
 

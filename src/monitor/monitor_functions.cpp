@@ -1,25 +1,23 @@
 // The SQL functions behind the views and reports on locks, waits and tables.
+#include "catalog/inheritance.h"
 #include "key_lock/budget.h"
 #include "keys/arguments.h"
 #include "monitor/cold_updates.h"
 #include "monitor/lock_table.h"
 #include "monitor/statement_snapshot.h"
 #include "monitor/wait_profile.h"
-#include "server/list.h"
 #include "server/result.h"
 
 using namespace advisory_ingest;
 
 namespace {
 
-// A list of integers as an integer[], or of OIDs as an oid[].
-Datum as_array(const List *list, Oid type) {
-    Vector<Datum> values;
-    for (const ListCell &cell : cells(list))
-        values.push_back(type == OIDOID ? ObjectIdGetDatum(cell.oid_value)
-                                        : Int32GetDatum(cell.int_value));
-    return PointerGetDatum(
-        construct_array(values.data(), list_length(list), type, sizeof(int32), true, TYPALIGN_INT));
+// As an integer[] or an oid[].
+template <typename T>
+Datum as_array(const Vector<T> &numbers, Oid type) {
+    const Vector<Datum> values = mapped(numbers, [](T number) { return Int32GetDatum(number); });
+    return PointerGetDatum(construct_array(values.data(), static_cast<int>(values.size()), type,
+                                           sizeof(T), true, TYPALIGN_INT));
 }
 
 // For a lock that is neither the extension's nor on a relation.
@@ -112,14 +110,12 @@ SQL_FUNCTION(advisory_ingest_cold_updates) {
     // The rights on a partitioned table cover its partitions, as they do in a query.
     bool may_read = false;
     bool sees_all_rows = false;
-    List *ancestors = get_rel_relispartition(target) ? get_partition_ancestors(target) : NIL;
-    for (const ListCell &cell : cells(lcons_oid(target, ancestors))) {
+    for (const Oid table : table_and_ancestors(target)) {
         bool is_missing = false;
-        if (pg_class_aclcheck_ext(cell.oid_value, GetUserId(), ACL_SELECT, &is_missing) !=
-            ACLCHECK_OK)
+        if (pg_class_aclcheck_ext(table, GetUserId(), ACL_SELECT, &is_missing) != ACLCHECK_OK)
             continue;
         may_read = true;
-        sees_all_rows |= check_enable_rls(cell.oid_value, InvalidOid, true) != RLS_ENABLED;
+        sees_all_rows |= check_enable_rls(table, InvalidOid, true) != RLS_ENABLED;
     }
     if (!may_read)
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, qualified_name(target));

@@ -1,6 +1,6 @@
 #include "monitor/statement_snapshot.h"
 
-#include "server/list.h"
+#include "server/memory.h"
 
 namespace advisory_ingest {
 
@@ -58,9 +58,8 @@ bool starts_with(const QueryDesc &statement, FunctionCallInfo call) {
     if (node == nullptr || node->ps_ExprContext != result->econtext || !is_lone_call(node->plan) ||
         statement.plannedstmt->subplans != NIL)
         return false;
-    return std::ranges::all_of(
-        cells(castNode(FuncExpr, call->flinfo->fn_expr)->args),
-        [](const ListCell &cell) { return reads_no_data(static_cast<Node *>(cell.ptr_value)); });
+    return std::ranges::all_of(items(castNode(FuncExpr, call->flinfo->fn_expr)->args),
+                               reads_no_data);
 }
 
 } // namespace

@@ -47,13 +47,9 @@ uint64 hash_pair(const char *first, const char *second, uint64 seed) {
 
 } // namespace
 
-WaitProfile::WaitProfile() : activity_(Statement::make(activity_query, {})) {
-    HASHCTL layout{};
-    layout.keysize = sizeof(Line::hash);
-    layout.entrysize = sizeof(Line);
-    layout.hcxt = context_;
-    table_ = hash_create("wait profile", 64, &layout, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-}
+WaitProfile::WaitProfile()
+    : activity_(Statement::make(activity_query, {})),
+      table_(create_hash_table<Line, uint64>(context_)) {}
 
 WaitProfile WaitProfile::record(int64 duration, int64 period) {
     WaitProfile profile;
@@ -113,10 +109,7 @@ void WaitProfile::count(uint64 row) {
 
 void WaitProfile::finish() {
     Vector<Line *> all;
-    HASH_SEQ_STATUS scan;
-    hash_seq_init(&scan, table_);
-    while (auto *line = static_cast<Line *>(hash_seq_search(&scan)))
-        all.push_back(line);
+    for_each_entry<Line>(table_, [&](Line &line) { all.push_back(&line); });
 
     // A backend that has been granted its lock, but has not yet run again, still reports the wait,
     // while the lock table no longer says for what. On a hot row most waiters are in that state.

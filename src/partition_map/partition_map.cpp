@@ -132,7 +132,7 @@ PartitionMap::Candidates PartitionMap::candidates(const Keys &keys, uint64 key_h
         const Member *member = record != nullptr ? member_with(record->trigger) : nullptr;
         if (member != nullptr && member->is_mapped() &&
             entry == member->record.entry_for(entry.hash()) &&
-            std::ranges::count(found, member->table, &Partition::table) == 0)
+            !contains(found, member->table, &Partition::table))
             found.push_back(*member);
     }
     const size_t likely = found.size();
@@ -159,7 +159,7 @@ void PartitionMap::note_stored(const Keys &keys, Oid table, Oid index, uint64 ke
         Vector<Entry> known;
         if (std::exchange(last_new_key_, std::nullopt) != key_hash)
             find(map, entry.hash(), known);
-        if (std::ranges::count(known, entry) == 0) {
+        if (!contains(known, entry)) {
             add(map, {&entry, 1});
             if (entry.hash() % entries_per_count == 0)
                 count_entries(map, member);

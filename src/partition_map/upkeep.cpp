@@ -16,9 +16,7 @@ LockId upkeep_lock(Oid map) {
 bool trigger_exists(Oid trigger) {
     SnapshotData dirty{};
     InitDirtySnapshot(dirty);
-    const CatalogRows rows{TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid, trigger,
-                           &dirty};
-    return !rows.all<Oid>().empty();
+    return !trigger_row(trigger, &dirty).all().empty();
 }
 
 } // namespace
@@ -77,8 +75,7 @@ void PartitionMap::try_step(const Keys &keys, Relation map, size_t budget) {
     catch_up(keys, map);
     if (wanting_ == 0 || locks::try_acquire(upkeep_lock(keys.map)) == LOCKACQUIRE_NOT_AVAIL)
         return;
-    MemoryContext scratch = create_scratch_context();
-    in_context(scratch, [&] {
+    in_scratch([&] {
         if (HashIndex index(map); !index.is_started_from(source))
             index.start_over(source);
         catch_up(keys, map);
@@ -94,7 +91,6 @@ void PartitionMap::try_step(const Keys &keys, Relation map, size_t budget) {
             UnlockRelationOid(member.index, AccessShareLock);
         }
     });
-    MemoryContextDelete(scratch);
     locks::release(upkeep_lock(keys.map));
     catch_up(keys, map);
 }

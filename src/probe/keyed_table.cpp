@@ -269,7 +269,6 @@ void KeyedTable::raise_duplicate(IndexKey key, const char *why_not_skipped) cons
             err_generic_string(PG_DIAG_SCHEMA_NAME, get_namespace_name(get_rel_namespace(table()))),
             err_generic_string(PG_DIAG_TABLE_NAME, get_rel_name(table())),
             err_generic_string(PG_DIAG_CONSTRAINT_NAME, subject_.name));
-    pg_unreachable();
 }
 
 } // namespace advisory_ingest

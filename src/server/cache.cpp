@@ -1,7 +1,6 @@
 #include "server/cache.h"
 
 #include "server/catalog.h"
-#include "server/list.h"
 
 namespace advisory_ingest {
 
@@ -17,12 +16,7 @@ constexpr int relation_cache = -1;
 // What a current object may depend on. Most invalidations are for others, and so need no walk over
 // all objects.
 HTAB *watched() {
-    static HTAB *all = nullptr;
-    if (all == nullptr) {
-        HASHCTL control{};
-        control.keysize = control.entrysize = sizeof(Watched);
-        all = hash_create("advisory_ingest dependencies", 16, &control, HASH_ELEM | HASH_BLOBS);
-    }
+    static HTAB *all = create_hash_table<Watched>(TopMemoryContext);
     return all;
 }
 
@@ -47,9 +41,7 @@ bool watch_domains_in(Node *node, void *) {
 void watch_domain(Oid type) {
     while (get_typtype(type) == TYPTYPE_DOMAIN) {
         watch({TYPEOID, GetSysCacheHashValue1(TYPEOID, ObjectIdGetDatum(type))});
-        HeapTuple row = catalog_row(TYPEOID, type);
-        type = reinterpret_cast<Form_pg_type>(GETSTRUCT(row))->typbasetype;
-        ReleaseSysCache(row);
+        type = catalog_field(TYPEOID, type, &FormData_pg_type::typbasetype).value_or(InvalidOid);
     }
 }
 
@@ -64,10 +56,8 @@ PlannedExpression plan_and_watch(Node *tree) {
     List *users_code = NIL;
     Expr *planned =
         expression_planner_with_deps(reinterpret_cast<Expr *>(tree), &relations, &users_code);
-    for (const ListCell &cell : cells(users_code)) {
-        const auto *item = lfirst_node(PlanInvalItem, &cell);
+    for (const PlanInvalItem *item : items<PlanInvalItem>(users_code))
         watch({item->cacheId, item->hashValue});
-    }
     return {planned, users_code != NIL};
 }
 
@@ -89,8 +79,8 @@ bool Dependencies::lock_and_check() const {
 }
 
 void Dependencies::invalidate(Oid relation) {
-    stale_ = stale_ || !OidIsValid(relation) ||
-             std::ranges::find(relations_, relation, &Dependency::relation) != relations_.end();
+    stale_ =
+        stale_ || !OidIsValid(relation) || contains(relations_, relation, &Dependency::relation);
 }
 
 namespace {
@@ -114,20 +104,16 @@ bool has_stale_slots = false;
 void invalidate(Oid relation) {
     if (OidIsValid(relation) && !stop_watching({relation_cache, relation}))
         return;
-    HASH_SEQ_STATUS scan;
-    hash_seq_init(&scan, slots);
-    while (auto *slot = static_cast<Slot *>(hash_seq_search(&scan)))
-        if (slot->dependencies != nullptr) {
-            slot->dependencies->invalidate(relation);
-            has_stale_slots |= slot->dependencies->is_stale();
+    for_each_entry<Slot>(slots, [&](Slot &slot) {
+        if (slot.dependencies != nullptr) {
+            slot.dependencies->invalidate(relation);
+            has_stale_slots |= slot.dependencies->is_stale();
         }
+    });
 }
 
 void create_slots() {
-    HASHCTL control{};
-    control.keysize = sizeof(Key);
-    control.entrysize = sizeof(Slot);
-    slots = hash_create("advisory_ingest cache", 16, &control, HASH_ELEM | HASH_BLOBS);
+    slots = create_hash_table<Slot, Key>(TopMemoryContext);
     CacheRegisterRelcacheCallback([](Datum, Oid relation) { invalidate(relation); }, 0);
     for (const SysCacheIdentifier catalog : {NAMESPACEOID, CLAOID})
         CacheRegisterSyscacheCallback(
@@ -151,13 +137,12 @@ void retire(Slot &slot) {
 void remove_stale_slots() {
     if (!std::exchange(has_stale_slots, false))
         return;
-    HASH_SEQ_STATUS scan;
-    hash_seq_init(&scan, slots);
-    while (auto *slot = static_cast<Slot *>(hash_seq_search(&scan)))
-        if (slot->object != nullptr && slot->dependencies->is_stale()) {
-            retire(*slot);
-            hash_search(slots, &slot->key, HASH_REMOVE, nullptr);
+    for_each_entry<Slot>(slots, [](Slot &slot) {
+        if (slot.object != nullptr && slot.dependencies->is_stale()) {
+            retire(slot);
+            hash_search(slots, &slot.key, HASH_REMOVE, nullptr);
         }
+    });
 }
 
 void rebuild(Slot &slot, detail::BuildFunction build, void *builder) {

@@ -2,13 +2,20 @@
 
 namespace advisory_ingest {
 
-// Each ends with a zero byte.
-Vector<const char *> trigger_arguments(HeapTuple trigger, TupleDesc description) {
+Datum uncached_field(Oid catalog, HeapTuple row, AttrNumber column) {
+    Relation table = table_open(catalog, AccessShareLock);
     bool is_null = false;
+    const Datum value = heap_getattr(row, column, RelationGetDescr(table), &is_null);
+    table_close(table, AccessShareLock);
+    return value;
+}
+
+// Each ends with a zero byte.
+Vector<const char *> trigger_arguments(HeapTuple trigger) {
     const char *next = VARDATA(
-        DatumGetByteaPCopy(heap_getattr(trigger, Anum_pg_trigger_tgargs, description, &is_null)));
+        DatumGetByteaPCopy(uncached_field(TriggerRelationId, trigger, Anum_pg_trigger_tgargs)));
     Vector<const char *> arguments;
-    for (int i = 0; i < reinterpret_cast<Form_pg_trigger>(GETSTRUCT(trigger))->tgnargs; i++) {
+    for (int i = 0; i < fields_of<FormData_pg_trigger>(trigger).tgnargs; i++) {
         arguments.push_back(next);
         next += strlen(next) + 1;
     }
@@ -26,8 +33,7 @@ Vector<Oid> dependents_of(ObjectAddress object, Oid catalog) {
                                           keys.size(), keys.data());
     Vector<Oid> dependents;
     while (HeapTuple row = systable_getnext(scan))
-        if (const auto &found = *reinterpret_cast<Form_pg_depend>(GETSTRUCT(row));
-            found.classid == catalog)
+        if (const auto &found = fields_of<FormData_pg_depend>(row); found.classid == catalog)
             dependents.push_back(found.objid);
     systable_endscan(scan);
     table_close(dependencies, AccessShareLock);

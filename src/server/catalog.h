@@ -5,24 +5,42 @@
 
 namespace advisory_ingest {
 
-// The row of an object that the caller has locked. Needs ReleaseSysCache.
-inline HeapTuple catalog_row(SysCacheIdentifier cache, Oid object) {
-    HeapTuple row = SearchSysCache1(cache, ObjectIdGetDatum(object));
-    if (row == nullptr)
-        elog(ERROR, "cache lookup failed for object %u", object);
-    return row;
+template <typename Fields>
+const Fields &fields_of(HeapTuple row) {
+    return *reinterpret_cast<const Fields *>(GETSTRUCT(row));
 }
 
-// A field of a relation's row in pg_class, without the cost of opening the relation. Nothing if
-// there is no such relation.
-template <typename T>
-std::optional<T> class_field(Oid relation, T FormData_pg_class::*field) {
-    HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+// A fixed field of an object's row. Nothing if there is no such object.
+template <typename Fields, typename T>
+std::optional<T> catalog_field(SysCacheIdentifier cache, Oid object, T Fields::*field) {
+    HeapTuple row = SearchSysCache1(cache, ObjectIdGetDatum(object));
     if (row == nullptr)
         return std::nullopt;
-    const T value = reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->*field;
+    const T value = fields_of<Fields>(row).*field;
     ReleaseSysCache(row);
     return value;
+}
+
+// Without the cost of opening the relation.
+template <typename T>
+std::optional<T> class_field(Oid relation, T FormData_pg_class::*field) {
+    return catalog_field(RELOID, relation, field);
+}
+
+// Any field of a row of that cache's catalog. Nothing if it or the row is null.
+inline std::optional<Datum> varying_field(SysCacheIdentifier cache, HeapTuple row, int column) {
+    bool is_null = row == nullptr;
+    const Datum value = is_null ? 0 : SysCacheGetAttr(cache, row, column, &is_null);
+    return is_null ? std::nullopt : std::optional(value);
+}
+
+// All but the dropped ones.
+inline Vector<Form_pg_attribute> live_columns(TupleDesc description) {
+    Vector<Form_pg_attribute> columns;
+    for (int i = 0; i < description->natts; i++)
+        if (!TupleDescAttr(description, i)->attisdropped)
+            columns.push_back(TupleDescAttr(description, i));
+    return columns;
 }
 
 // Whether an index has no expression and no predicate. Fetching those would evaluate their constant
@@ -37,8 +55,8 @@ inline Oid owner_of(Oid relation) {
     return class_field(relation, &FormData_pg_class::relowner).value_or(InvalidOid);
 }
 
-// The rows of a catalog in which the first column of an index, or with no index any column, holds
-// an OID.
+// The rows of a catalog in which the first column of an index holds an OID.
+template <typename Fields>
 struct CatalogRows {
     Oid catalog;
     Oid index;
@@ -46,65 +64,62 @@ struct CatalogRows {
     Oid value;
     Snapshot snapshot = nullptr; // by default, that of the catalogs
 
-    // Calls visit(row, the catalog's description).
+    // Calls visit(the row's fixed fields, the row).
     template <typename Visit>
     void for_each(Visit visit) const {
         ScanKeyData key;
         ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
         Relation relation = table_open(catalog, AccessShareLock);
-        SysScanDesc scan =
-            systable_beginscan(relation, index, OidIsValid(index), snapshot, 1, &key);
-        while (HeapTuple row = systable_getnext(scan))
-            visit(row, RelationGetDescr(relation));
+        SysScanDesc scan = systable_beginscan(relation, index, true, snapshot, 1, &key);
+        while (HeapTuple row = systable_getnext(scan)) {
+            CHECK_FOR_INTERRUPTS();
+            visit(fields_of<Fields>(row), row);
+        }
         systable_endscan(scan);
         table_close(relation, AccessShareLock);
     }
 
-    // Calls visit(the row's fixed fields, the row).
-    template <typename Fields, typename Visit>
-    void for_each_as(Visit visit) const {
-        for_each([&](HeapTuple row, TupleDesc) {
-            CHECK_FOR_INTERRUPTS();
-            visit(*reinterpret_cast<const Fields *>(GETSTRUCT(row)), row);
-        });
-    }
-
     // Copies of the rows' fixed fields.
-    template <typename Fields>
     Vector<Fields> all() const {
         Vector<Fields> rows;
-        for_each_as<Fields>([&](const Fields &fields, HeapTuple) { rows.push_back(fields); });
+        for_each([&](const Fields &fields, HeapTuple) { rows.push_back(fields); });
         return rows;
     }
 };
 
-inline CatalogRows indexes_of(Oid table, Snapshot snapshot = nullptr) {
+inline CatalogRows<FormData_pg_index> indexes_of(Oid table, Snapshot snapshot = nullptr) {
     return {IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table, snapshot};
 }
 
-inline CatalogRows index_row(Oid index, Snapshot snapshot) {
+inline CatalogRows<FormData_pg_index> index_row(Oid index, Snapshot snapshot) {
     return {IndexRelationId, IndexRelidIndexId, Anum_pg_index_indexrelid, index, snapshot};
 }
 
-inline CatalogRows parents_of(Oid relation, Snapshot snapshot = nullptr) {
+inline CatalogRows<FormData_pg_inherits> parents_of(Oid relation, Snapshot snapshot = nullptr) {
     return {InheritsRelationId, InheritsRelidSeqnoIndexId, Anum_pg_inherits_inhrelid, relation,
             snapshot};
 }
 
-inline CatalogRows triggers_of(Oid table, Snapshot snapshot = nullptr) {
+inline CatalogRows<FormData_pg_trigger> triggers_of(Oid table, Snapshot snapshot = nullptr) {
     return {TriggerRelationId, TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table, snapshot};
 }
 
-Vector<const char *> trigger_arguments(HeapTuple trigger, TupleDesc description);
+inline CatalogRows<FormData_pg_trigger> trigger_row(Oid trigger, Snapshot snapshot = nullptr) {
+    return {TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid, trigger, snapshot};
+}
+
+// A field of a catalog that has no cache. It must not be null.
+Datum uncached_field(Oid catalog, HeapTuple row, AttrNumber column);
+Vector<const char *> trigger_arguments(HeapTuple trigger);
 
 // The objects of one catalog that depend on an object or on a part of it.
 Vector<Oid> dependents_of(ObjectAddress object, Oid catalog);
 
 // The table first. Leaves out the children of plain inheritance.
-inline const List *table_and_partitions(Oid table, LOCKMODE mode) {
+inline Vector<Oid> table_and_partitions(Oid table, LOCKMODE mode) {
     return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE
-               ? find_all_inheritors(table, mode, nullptr)
-               : lappend_oid(NIL, table);
+               ? oids(find_all_inheritors(table, mode, nullptr))
+               : Vector{table};
 }
 
 } // namespace advisory_ingest

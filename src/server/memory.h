@@ -1,4 +1,4 @@
-// Typed allocation in the current memory context.
+// Typed allocation in the current memory context, and the containers that live there.
 #pragma once
 
 #include "server/postgres.h"
@@ -39,6 +39,9 @@ T *create(Arguments &&...arguments) {
 template <typename T>
 class Vector {
 public:
+    Vector() = default;
+    Vector(std::initializer_list<T> values) { append(values); }
+
     void reserve(size_t capacity) {
         if (capacity <= storage_.size())
             return;
@@ -76,6 +79,32 @@ private:
     size_t size_ = 0;
 };
 
+// What function(item) gives for each item.
+template <typename Items, typename Function>
+auto mapped(const Items &items, Function function) {
+    Vector<std::remove_cvref_t<decltype(std::invoke(function, *std::begin(items)))>> results;
+    results.reserve(std::size(items));
+    for (auto &item : items)
+        results.push_back(std::invoke(function, item));
+    return results;
+}
+
+template <typename Items, typename Value, typename Field = std::identity>
+bool contains(const Items &items, const Value &value, Field field = {}) {
+    return std::ranges::find(items, value, field) != std::end(items);
+}
+
+// The items of a server's list of pointers, which must not change while they are in use.
+template <typename T = Node>
+std::span<T *const> items(const List *list) {
+    static_assert(sizeof(ListCell) == sizeof(T *)); // NOLINT(bugprone-sizeof-expression)
+    return {reinterpret_cast<T *const *>(list_head(list)), static_cast<size_t>(list_length(list))};
+}
+
+inline Vector<Oid> oids(const List *list) {
+    return mapped(std::span(list_head(list), list_length(list)), &ListCell::oid_value);
+}
+
 // Runs body with context current, and returns what it returns.
 template <typename Body>
 auto in_context(MemoryContext context, Body body) {
@@ -109,6 +138,32 @@ template <typename Body>
 void in_scratch(MemoryContext scratch, Body body) {
     in_context(scratch, body);
     MemoryContextReset(scratch);
+}
+
+template <typename Body>
+void in_scratch(Body body) {
+    MemoryContext scratch = create_scratch_context();
+    in_context(scratch, body);
+    MemoryContextDelete(scratch);
+}
+
+// Its entries start with their key, and have no padding in that.
+template <typename Entry, typename Key = Entry>
+HTAB *create_hash_table(MemoryContext context) {
+    HASHCTL layout{};
+    layout.keysize = sizeof(Key);
+    layout.entrysize = sizeof(Entry);
+    layout.hcxt = context;
+    return hash_create("advisory_ingest table", 16, &layout, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
+
+// The visit may remove the entry that it is given.
+template <typename Entry, typename Visit>
+void for_each_entry(HTAB *table, Visit visit) {
+    HASH_SEQ_STATUS scan;
+    hash_seq_init(&scan, table);
+    while (auto *entry = static_cast<Entry *>(hash_seq_search(&scan)))
+        visit(*entry);
 }
 
 } // namespace advisory_ingest

@@ -1,18 +1,27 @@
 // Questions about a command as it was written.
 #pragma once
 
-#include "server/postgres.h"
+#include "server/memory.h"
 
 namespace advisory_ingest {
 
-inline bool name_one_type(const TypeName *left, const TypeName *right) {
-    Oid left_type = InvalidOid;
-    Oid right_type = InvalidOid;
-    int32 left_modifier = -1;
-    int32 right_modifier = -1;
-    typenameTypeIdAndMod(nullptr, left, &left_type, &left_modifier);
-    typenameTypeIdAndMod(nullptr, right, &right_type, &right_modifier);
-    return left_type == right_type && (left_modifier == right_modifier || left_modifier < 0);
+// Its type and modifier.
+inline std::pair<Oid, int32> resolve(const TypeName *name) {
+    std::pair<Oid, int32> type;
+    typenameTypeIdAndMod(nullptr, name, &type.first, &type.second);
+    return type;
+}
+
+// None unless it is an ALTER TABLE or of its kin.
+inline std::span<AlterTableCmd *const> actions_of(Node *command) {
+    return items<AlterTableCmd>(
+        IsA(command, AlterTableStmt) ? castNode(AlterTableStmt, command)->cmds : NIL);
+}
+
+inline bool has_action(Node *command, std::initializer_list<AlterTableType> types) {
+    return std::ranges::any_of(actions_of(command), [&](const AlterTableCmd *action) {
+        return contains(types, action->subtype);
+    });
 }
 
 // Whether ALTER COLUMN TYPE has no USING, or one that only casts the column to its new type.
@@ -21,8 +30,11 @@ inline bool only_casts(const AlterTableCmd &change) {
     Node *value = column.raw_default;
     if (value == nullptr)
         return true;
-    if (IsA(value, TypeCast) && name_one_type(castNode(TypeCast, value)->typeName, column.typeName))
-        value = castNode(TypeCast, value)->arg;
+    if (IsA(value, TypeCast))
+        if (const auto cast = resolve(castNode(TypeCast, value)->typeName),
+            type = resolve(column.typeName);
+            cast == type || cast == std::pair(type.first, -1))
+            value = castNode(TypeCast, value)->arg;
     if (!IsA(value, ColumnRef))
         return false;
     auto *name = static_cast<Node *>(llast(castNode(ColumnRef, value)->fields));

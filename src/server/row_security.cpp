@@ -1,6 +1,5 @@
 #include "server/row_security.h"
 
-#include "server/list.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -52,14 +51,13 @@ Node *from_parameters(Var *column, replace_rte_variables_context *context) {
 Expr *policy_condition(Relation table, char command) {
     List *permissive = lappend(NIL, makeBoolConst(false, false));
     List *restrictive = NIL;
-    for (const ListCell &cell : cells(table->rd_rsdesc->policies)) {
-        const auto &policy = *static_cast<const RowSecurityPolicy *>(cell.ptr_value);
-        const Expr *check = command == ACL_INSERT_CHR && policy.with_check_qual != nullptr
-                                ? policy.with_check_qual
-                                : policy.qual;
-        if (check == nullptr || !applies_to_caller(policy, command))
+    for (const RowSecurityPolicy *policy : items<RowSecurityPolicy>(table->rd_rsdesc->policies)) {
+        const Expr *check = command == ACL_INSERT_CHR && policy->with_check_qual != nullptr
+                                ? policy->with_check_qual
+                                : policy->qual;
+        if (check == nullptr || !applies_to_caller(*policy, command))
             continue;
-        List *&group = policy.permissive ? permissive : restrictive;
+        List *&group = policy->permissive ? permissive : restrictive;
         group = lappend(group, copyObjectImpl(check));
     }
     return make_andclause(lappend(restrictive, make_orclause(permissive)));

@@ -8,12 +8,11 @@ Statement *Statement::make(const char *sql, std::span<const Oid> parameter_types
     auto *statement = create<Statement>();
     statement->sql_ = pstrdup(sql);
     statement->parameter_types_ = copy_of(parameter_types);
-    statement->free_plan_.arg = statement;
-    statement->free_plan_.func = [](void *self) {
+    const auto free_plan = [](void *self) {
         if (SPIPlanPtr plan = static_cast<Statement *>(self)->plan_)
             SPI_freeplan(plan);
     };
-    MemoryContextRegisterResetCallback(CurrentMemoryContext, &statement->free_plan_);
+    on_reset(CurrentMemoryContext, free_plan, statement);
     return statement;
 }
 
@@ -36,12 +35,7 @@ void Statement::with_plan(Execute execute) {
 
 uint64 Statement::run(std::span<const Datum> values, const Options &options) {
     Assert(values.size() == parameter_types_.size());
-    std::span<char> null_marks;
-    if (!options.nulls.empty()) {
-        null_marks = allocate<char>(options.nulls.size());
-        std::ranges::transform(options.nulls, null_marks.begin(),
-                               [](bool is_null) { return is_null ? 'n' : ' '; });
-    }
+    const auto null_marks = mapped(options.nulls, [](bool is_null) { return is_null ? 'n' : ' '; });
     with_plan([&] {
         return SPI_execute_snapshot(plan_, const_cast<Datum *>(values.data()), null_marks.data(),
                                     options.snapshot, InvalidSnapshot, options.read_only, true, 0);
@@ -60,17 +54,17 @@ void Statement::run_into(DestReceiver &receiver, std::span<const Datum> values,
     with_plan([&] { return SPI_execute_plan_extended(plan_, &options); });
 }
 
-uint64 run_on_latest(Oid role, const char *sql, std::initializer_list<int64> parameters) {
-    Vector<Oid> types;
-    Vector<Datum> values;
-    for (const int64 parameter : parameters) {
-        types.push_back(INT8OID);
-        values.push_back(Int64GetDatum(parameter));
-    }
+uint64 run_on_latest(Oid role, const char *sql, std::initializer_list<int64> parameters,
+                     FunctionRef<void()> read) {
+    const Vector<Oid> types = mapped(parameters, [](int64) { return Oid{INT8OID}; });
+    const Vector<Datum> values =
+        mapped(parameters, [](int64 value) { return Int64GetDatum(value); });
     uint64 rows = 0;
     as_role(role, [&] {
         with_spi([&] {
             rows = Statement::make(sql, types)->run(values, {.snapshot = GetLatestSnapshot()});
+            if (rows > 0)
+                read();
         });
     });
     return rows;

@@ -1,6 +1,7 @@
 // SQL statements with kept SPI plans.
 #pragma once
 
+#include "server/function_ref.h"
 #include "server/memory.h"
 
 namespace advisory_ingest {
@@ -81,12 +82,14 @@ private:
     const char *sql_ = nullptr;
     std::span<Oid> parameter_types_;
     SPIPlanPtr plan_ = nullptr;
-    MemoryContextCallback free_plan_{};
 };
 
 // Runs one of our own statements once, as that role, on all that is committed by now, and with only
-// the server's schema on the path. Its parameters are bigint. Returns the number of rows.
-uint64 run_on_latest(Oid role, const char *sql, std::initializer_list<int64> parameters);
+// the server's schema on the path. Its parameters are bigint. Returns the number of rows, and
+// calls read() if there are any.
+uint64 run_on_latest(
+    Oid role, const char *sql, std::initializer_list<int64> parameters,
+    FunctionRef<void()> read = [] {});
 
 // A field of the last statement's result, counting both from 0; nothing if it is null.
 std::optional<Datum> result_field(uint64 row, int column);

@@ -8,12 +8,12 @@ void require_updated_extension() {
     if (is_updated || IsBinaryUpgrade)
         return;
 
-    const CatalogRows extension{ExtensionRelationId, ExtensionOidIndexId, Anum_pg_extension_oid,
-                                get_extension_oid("advisory_ingest", false)};
-    extension.for_each([](HeapTuple row, TupleDesc description) {
-        bool is_null = false;
+    const CatalogRows<FormData_pg_extension> extension{ExtensionRelationId, ExtensionOidIndexId,
+                                                       Anum_pg_extension_oid,
+                                                       get_extension_oid("advisory_ingest", false)};
+    extension.for_each([](const auto &, HeapTuple row) {
         const char *installed = TextDatumGetCString(
-            heap_getattr(row, Anum_pg_extension_extversion, description, &is_null));
+            uncached_field(ExtensionRelationId, row, Anum_pg_extension_extversion));
         if (strcmp(installed, EXTENSION_VERSION) != 0)
             ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("extension \"advisory_ingest\" needs ALTER EXTENSION advisory_ingest "
@@ -30,7 +30,6 @@ void require_updated_extension() {
 #define RETIRED_FUNCTION(name)                                                                     \
     SQL_FUNCTION(name) {                                                                           \
         elog(ERROR, "function " #name " is not part of this version");                             \
-        pg_unreachable();                                                                          \
     }
 
 RETIRED_FUNCTION(advisory_ingest_duplicated_keys)

@@ -1,7 +1,6 @@
 #include "stream/bad_rows.h"
 
 #include "server/catalog.h"
-#include "server/list.h"
 
 namespace advisory_ingest {
 
@@ -25,9 +24,8 @@ const ErrorData *attempt(const Batch &batch, Chosen chosen, Progress *progress =
 // Those of foreign keys too.
 bool has_row_trigger(const Batch &batch, int16 timing) {
     bool found = false;
-    for (const ListCell &table : cells(table_and_partitions(batch.stream.target->table(), NoLock)))
-        for (const FormData_pg_trigger &trigger :
-             triggers_of(table.oid_value).all<FormData_pg_trigger>())
+    for (const Oid table : table_and_partitions(batch.stream.target->table(), NoLock))
+        for (const FormData_pg_trigger &trigger : triggers_of(table).all())
             found |=
                 TRIGGER_TYPE_MATCHES(trigger.tgtype, TRIGGER_TYPE_ROW, timing, TRIGGER_TYPE_INSERT);
     return found;

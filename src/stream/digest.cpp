@@ -1,5 +1,7 @@
 #include "stream/digest.h"
 
+#include "keys/arguments.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -49,9 +51,8 @@ private:
 } // namespace
 
 int64 digest_of_text(Datum value) {
-    const text *flat = DatumGetTextPP(value);
     Digest digest;
-    digest.add({VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat)});
+    digest.add(bytes_of(value));
     return digest.finish();
 }
 

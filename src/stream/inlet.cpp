@@ -141,8 +141,7 @@ void InletWriter::add_cells(TupleTableSlot *row, const Bitmapset *absent) {
 }
 
 Argument InletWriter::lines() const {
-    const std::span<Datum> values = allocate<Datum>(gathered_.rows.cells.size());
-    std::ranges::transform(gathered_.rows.cells, values.begin(), &Cell::value);
+    const Vector<Datum> values = mapped(gathered_.rows.cells, &Cell::value);
     Argument lines{RelationGetRelationName(gathered_.inlet), TEXTOID, values,
                    allocate_zeroed<bool>(values.size()), true};
     lines.rows_before = gathered_.rows_before;

@@ -26,9 +26,8 @@ struct Column {
 Vector<Column> columns_of(Oid relation) {
     Relation table = table_open(relation, AccessShareLock);
     Vector<Column> columns;
-    for (int i = 0; i < RelationGetNumberOfAttributes(table); i++)
-        if (const auto *form = TupleDescAttr(RelationGetDescr(table), i);
-            !form->attisdropped && form->attgenerated == '\0') {
+    for (const auto *form : live_columns(RelationGetDescr(table)))
+        if (form->attgenerated == '\0') {
             int32 typmod = form->atttypmod;
             const Oid type = getBaseTypeAndTypmod(form->atttypid, &typmod);
             columns.push_back(

@@ -1,6 +1,5 @@
 #include "stream/learn.h"
 
-#include "server/list.h"
 #include "server/table_scan.h"
 #include "stream/recent_keys.h"
 
@@ -11,8 +10,8 @@ namespace {
 // Calls visit(Relation) for the table and for each of its descendants, with their writers kept out.
 template <typename Visit>
 void for_each_table(Oid root, Visit visit) {
-    for (const ListCell &cell : cells(find_all_inheritors(root, ShareLock, nullptr))) {
-        Relation table = table_open(cell.oid_value, NoLock);
+    for (const Oid id : oids(find_all_inheritors(root, ShareLock, nullptr))) {
+        Relation table = table_open(id, NoLock);
         if (table->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
             ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                     errmsg("cannot learn the keys of foreign table \"%s\"",

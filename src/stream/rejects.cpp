@@ -50,8 +50,8 @@ bool is_fault_of_input(int sqlstate) {
     constexpr std::array of_the_call{ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_DATATYPE_MISMATCH,
                                      ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED,
                                      ERRCODE_DATA_CORRUPTED, ERRCODE_INDEX_CORRUPTED};
-    return std::ranges::count(of_the_server, ERRCODE_TO_CATEGORY(sqlstate)) == 0 &&
-           std::ranges::count(of_the_call, sqlstate) == 0;
+    return !contains(of_the_server, ERRCODE_TO_CATEGORY(sqlstate)) &&
+           !contains(of_the_call, sqlstate);
 }
 
 Statement *Rejects::prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies) {

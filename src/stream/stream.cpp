@@ -1,7 +1,6 @@
 #include "stream/stream.h"
 
 #include "server/catalog.h"
-#include "server/list.h"
 #include "stream/digest.h"
 #include "stream/rejects.h"
 
@@ -11,19 +10,19 @@ namespace {
 
 // Locks no partition: a call waits only for those that it writes.
 void require_durable(const char *name, Oid target, Dependencies &dependencies) {
-    for (const ListCell &cell : cells(table_and_partitions(target, NoLock))) {
-        dependencies.add(cell.oid_value);
-        if (class_field(cell.oid_value, &FormData_pg_class::relpersistence)
+    for (const Oid table : table_and_partitions(target, NoLock)) {
+        dependencies.add(table);
+        if (class_field(table, &FormData_pg_class::relpersistence)
                 .value_or(RELPERSISTENCE_PERMANENT) != RELPERSISTENCE_PERMANENT)
             ereport(
                 ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("stream \"%s\" cannot write to table \"%s\", which is unlogged", name,
-                       get_rel_name(cell.oid_value)),
+                       get_rel_name(table)),
                 errdetail("A crash would take its rows while the stream still knew their keys."));
-        if (get_rel_relkind(cell.oid_value) == RELKIND_FOREIGN_TABLE)
+        if (get_rel_relkind(table) == RELKIND_FOREIGN_TABLE)
             ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("stream \"%s\" cannot write to foreign table \"%s\"", name,
-                           get_rel_name(cell.oid_value)),
+                           get_rel_name(table)),
                     errdetail("Its rows would not commit together with their keys."));
     }
 }
@@ -51,9 +50,7 @@ KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const
                 errmsg("the key of stream \"%s\" no longer has the types of its target's columns",
                        name),
                 errhint("Drop the stream and create it again."));
-    const std::span<ColumnType> types = allocate<ColumnType>(target->key().size());
-    std::ranges::transform(target->key(), types.begin(), &SettableColumn::type);
-    return create<KeyReader>(types);
+    return create<KeyReader>(mapped(target->key(), &SettableColumn::type));
 }
 
 Stream *load(LedgerName name, Dependencies &dependencies) {

@@ -17,14 +17,12 @@ void require_either(const LedgerDefinition &stream, const char *setting, const c
                        stream[setting] != nullptr ? quote_literal_cstr(stream[setting]) : "NULL"));
 }
 
-FormData_pg_attribute column_of(Oid table, const char *name) {
+const FormData_pg_attribute &column_of(Oid table, const char *name) {
     HeapTuple row = strlen(name) < NAMEDATALEN ? SearchSysCacheCopyAttName(table, name) : nullptr;
-    if (row == nullptr || reinterpret_cast<Form_pg_attribute>(GETSTRUCT(row))->attnum <= 0)
+    if (row == nullptr || fields_of<FormData_pg_attribute>(row).attnum <= 0)
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
                 errmsg("column \"%s\" of table %s does not exist", name, qualified_name(table)));
-    FormData_pg_attribute column{};
-    memcpy(&column, GETSTRUCT(row), ATTRIBUTE_FIXED_PART_SIZE);
-    return column;
+    return fields_of<FormData_pg_attribute>(row);
 }
 
 void require_settable(const FormData_pg_attribute &column) {
@@ -66,7 +64,7 @@ void lock_new_target(Oid table) {
 Vector<KeyType> key_of_target(const LedgerDefinition &stream) {
     Bitmapset *named = nullptr;
     const auto use = [&](const char *name) {
-        const FormData_pg_attribute column = column_of(stream.target, name);
+        const FormData_pg_attribute &column = column_of(stream.target, name);
         if (bms_is_member(column.attnum, named))
             ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
                     errmsg("arguments \"key\" and \"payload\" name column \"%s\" twice", name));
@@ -91,16 +89,11 @@ Vector<KeyType> key_of_target(const LedgerDefinition &stream) {
 
 // A composite type gives a column for each field.
 Vector<KeyType> key_of_type(Oid type) {
-    Vector<KeyType> key;
-    if (get_typtype(type) != TYPTYPE_COMPOSITE) {
-        key.push_back(KeyType::of(type));
-        return key;
-    }
-    TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
-    for (int i = 0; i < fields->natts; i++)
-        if (const auto *field = TupleDescAttr(fields, i); !field->attisdropped)
-            key.push_back({field->atttypid, field->atttypmod, field->attcollation});
-    return key;
+    if (get_typtype(type) != TYPTYPE_COMPOSITE)
+        return {KeyType::of(type)};
+    return mapped(live_columns(lookup_rowtype_tupdesc_copy(type, -1)), [](const auto *field) {
+        return KeyType{field->atttypid, field->atttypmod, field->attcollation};
+    });
 }
 
 void create_rejects_table(const LedgerDefinition &stream) {
@@ -163,7 +156,7 @@ void drop_stream(LedgerName name) {
 }
 
 KeyType key_type_of(Oid table, const char *column) {
-    const FormData_pg_attribute form = column_of(table, column);
+    const FormData_pg_attribute &form = column_of(table, column);
     KeyType key{form.atttypid, form.atttypmod, form.attcollation};
     key.type = getBaseTypeAndTypmod(key.type, &key.typmod);
     return key;

@@ -2,7 +2,6 @@
 
 #include "catalog/inheritance.h"
 #include "server/catalog.h"
-#include "server/list.h"
 #include "server/parse_trees.h"
 #include "stream/inlet_setup.h"
 #include "stream/learn.h"
@@ -28,13 +27,13 @@ Vector<LedgerDefinition> streams_into(std::span<const Oid> tables) {
 }
 
 bool is_in_key(const LedgerDefinition &stream, std::string_view column) {
-    return std::ranges::count(stream.names("key").value_or(Names()), column) > 0;
+    return contains(stream.names("key").value_or(Names()), column);
 }
 
 // The settings name columns, because their numbers change in a restore. A null name is for a column
 // that is gone.
 void replace_column(LedgerDefinition stream, std::string_view old_name, const char *new_name) {
-    const List *old_settings = stream.settings;
+    const Names old_settings = stream.settings;
     if (stream.is_set_to("payload", old_name))
         stream.set("payload", new_name);
     for (const char *setting : {"key", "columns"}) {
@@ -43,18 +42,18 @@ void replace_column(LedgerDefinition stream, std::string_view old_name, const ch
         for (const char *name : names)
             if (name != old_name || new_name != nullptr)
                 new_names.push_back(name == old_name ? new_name : name);
-        if (std::ranges::count(names, old_name) > 0)
+        if (contains(names, old_name))
             stream.set(setting, new_names);
     }
     const Vector<FieldPath> paths = parse_fields(stream["fields"]);
-    if (std::ranges::count(paths, old_name, &FieldPath::column) > 0) {
+    if (contains(paths, old_name, &FieldPath::column)) {
         Vector<FieldPath> new_paths;
         for (const auto &[column, text, path] : paths)
             if (column != old_name || new_name != nullptr)
                 new_paths.push_back({column == old_name ? new_name : column, text, path});
         stream.set("fields", spell_fields(new_paths));
     }
-    if (stream.settings != old_settings)
+    if (stream.settings.data() != old_settings.data())
         as_superuser([&] { stream.store(); });
 }
 
@@ -66,14 +65,10 @@ void replace_column(LedgerDefinition stream, std::string_view old_name, const ch
             errdetail("%s", reason),
             errhint("Drop the stream, alter the table and create the stream again, in one "
                     "transaction."));
-    pg_unreachable();
 }
 
 bool belongs_to_superuser(Oid type) {
-    HeapTuple row = catalog_row(TYPEOID, type);
-    const Oid owner = reinterpret_cast<Form_pg_type>(GETSTRUCT(row))->typowner;
-    ReleaseSysCache(row);
-    return superuser_arg(owner);
+    return superuser_arg(catalog_field(TYPEOID, type, &FormData_pg_type::typowner).value_or(0));
 }
 
 // As the log's owner, who may have given its column a type with a cast of their own.
@@ -124,41 +119,31 @@ void learn_keys_of(Oid child, std::span<const LedgerDefinition> streams) {
             });
 }
 
-void follow(const AlterTableCmd &change, const Node *command) {
+void follow(const AlterTableCmd &change, Oid table) {
     if (change.subtype == AT_AlterColumnType) {
-        for (const LedgerDefinition &stream :
-             streams_into(tables_with_columns_of(altered_object(command))))
+        for (const LedgerDefinition &stream : streams_into(tables_with_columns_of(table)))
             cast_known_keys(stream, change);
     } else if (change.subtype == AT_AttachPartition) {
-        const Oid parent = altered_object(command);
-        Vector<Oid> tables = ancestors_of(parent);
-        tables.push_back(parent);
+        Vector<Oid> tables = ancestors_of(table);
+        tables.push_back(table);
         if (const Vector<LedgerDefinition> streams = streams_into(tables); !streams.empty())
-            learn_keys_of(attached_partition(parent, change), streams);
+            learn_keys_of(attached_partition(table, change), streams);
     } else if (change.subtype == AT_AddInherit) {
-        const Oid child = altered_object(command);
-        learn_keys_of(child, streams_into(ancestors_of(child)));
+        learn_keys_of(table, streams_into(ancestors_of(table)));
     } else if (change.subtype == AT_EnableRowSecurity) {
-        for (const LedgerDefinition &stream : streams_into(std::array{altered_object(command)}))
+        for (const LedgerDefinition &stream : streams_into(std::array{table}))
             as_superuser([&] { copy_row_security(stream); });
     }
 }
 
 bool renames_column(Node *command) {
-    return IsA(command, RenameStmt) &&
-           (castNode(RenameStmt, command)->renameType == OBJECT_COLUMN ||
-            castNode(RenameStmt, command)->renameType == OBJECT_ATTRIBUTE);
+    return IsA(command, RenameStmt) && contains(std::array{OBJECT_COLUMN, OBJECT_ATTRIBUTE},
+                                                castNode(RenameStmt, command)->renameType);
 }
 
 bool changes_columns(Node *command) {
-    return IsA(command, AlterTableStmt) &&
-           std::ranges::any_of(
-               cells(castNode(AlterTableStmt, command)->cmds), [](const ListCell &cell) {
-                   constexpr std::array changes{AT_AddColumn, AT_DropColumn, AT_AlterColumnType,
-                                                AT_DropExpression};
-                   return std::ranges::count(changes, lfirst_node(AlterTableCmd, &cell)->subtype) >
-                          0;
-               });
+    return has_action(command,
+                      {AT_AddColumn, AT_DropColumn, AT_AlterColumnType, AT_DropExpression});
 }
 
 // For what does no harm if the name means another table by now.
@@ -204,8 +189,8 @@ void before_command(Node *command) {
     else if (changes_columns(command))
         lock_inlets_of(castNode(AlterTableStmt, command)->relation);
     else if (IsA(command, DropStmt) && castNode(DropStmt, command)->removeType == OBJECT_TABLE)
-        for (const ListCell &name : cells(castNode(DropStmt, command)->objects))
-            lock_inlets_of(makeRangeVarFromNameList(lfirst_node(List, &name)));
+        for (List *name : items<List>(castNode(DropStmt, command)->objects))
+            lock_inlets_of(makeRangeVarFromNameList(name));
 }
 
 void after_command(Node *command) {
@@ -217,9 +202,11 @@ void after_command(Node *command) {
             rename_in_inlets(stream, rename.subname, rename.newname);
         }
     }
-    if (IsA(command, AlterTableStmt))
-        for (const ListCell &cell : cells(castNode(AlterTableStmt, command)->cmds))
-            follow(*lfirst_node(AlterTableCmd, &cell), command);
+    if (has_action(command,
+                   {AT_AlterColumnType, AT_AttachPartition, AT_AddInherit, AT_EnableRowSecurity}))
+        for (const Oid table = altered_object(command);
+             const AlterTableCmd *change : actions_of(command))
+            follow(*change, table);
     if (changes_columns(command))
         for (const LedgerDefinition &stream :
              streams_by_name(castNode(AlterTableStmt, command)->relation))

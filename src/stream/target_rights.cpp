@@ -1,21 +1,15 @@
 #include "stream/target_rights.h"
 
-#include "server/list.h"
+#include "server/rights.h"
 
 namespace advisory_ingest {
 
 namespace {
 
 void require_grants(const Target &target) {
-    const Oid role = GetUserId();
-    if (!compat::may_use_schema(target.schema(), role))
+    if (!compat::may_use_schema(target.schema(), GetUserId()))
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SCHEMA, get_namespace_name(target.schema()));
-    const auto may_insert = [&](const SettableColumn &column) {
-        return pg_attribute_aclcheck(target.table(), column.number, role, ACL_INSERT) ==
-               ACLCHECK_OK;
-    };
-    if (pg_class_aclcheck(target.table(), role, ACL_INSERT) != ACLCHECK_OK &&
-        !std::ranges::all_of(target.key(), may_insert))
+    if (!may_insert(target.table(), mapped(target.key(), &SettableColumn::number)))
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(target.table()));
 }
 
@@ -41,13 +35,13 @@ Expr *TargetRights::on_key_alone(Expr *condition) {
     check_stack_depth();
     if (is_andclause(condition) || is_orclause(condition)) {
         List *terms = NIL;
-        for (const ListCell &term : cells(castNode(BoolExpr, condition)->args))
-            terms = lappend(terms, on_key_alone(static_cast<Expr *>(term.ptr_value)));
+        for (Expr *term : items<Expr>(castNode(BoolExpr, condition)->args))
+            terms = lappend(terms, on_key_alone(term));
         return makeBoolExpr(castNode(BoolExpr, condition)->boolop, terms, -1);
     }
-    for (const ListCell &cell : cells(pull_vars_of_level(reinterpret_cast<Node *>(condition), 0))) {
-        const auto column = std::ranges::find(target_.key(), lfirst_node(Var, &cell)->varattno,
-                                              &SettableColumn::number);
+    for (const Var *read : items<Var>(pull_vars_of_level(reinterpret_cast<Node *>(condition), 0))) {
+        const auto column =
+            std::ranges::find(target_.key(), read->varattno, &SettableColumn::number);
         if (column == target_.key().end()) {
             reads_other_columns_ = true;
             return reinterpret_cast<Expr *>(makeBoolConst(has_rows_, false));

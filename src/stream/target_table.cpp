@@ -1,7 +1,6 @@
 #include "stream/target_table.h"
 
 #include "server/catalog.h"
-#include "server/list.h"
 #include "server/rights.h"
 #include "server/scopes.h"
 
@@ -45,8 +44,8 @@ bool can_arbitrate(Relation index, std::span<const SettableColumn> key) {
 std::span<AttrNumber> find_arbiter(Relation table, std::span<const SettableColumn> key) {
     Vector<std::span<AttrNumber>> fit;
     Vector<std::span<AttrNumber>> unfit;
-    for (const ListCell &cell : cells(RelationGetIndexList(table))) {
-        Relation index = index_open(cell.oid_value, AccessShareLock);
+    for (const Oid id : oids(RelationGetIndexList(table))) {
+        Relation index = index_open(id, AccessShareLock);
         const std::span<const AttrNumber> columns(index->rd_index->indkey.values,
                                                   index->rd_index->indnkeyatts);
         if (can_be_inferred(index))
@@ -87,17 +86,13 @@ Target::Target(const Settings &settings)
     if (has_payload_)
         add_column(table, settings.payload);
 
-    TupleDesc description = RelationGetDescr(table);
-    for (int i = 0; i < description->natts; i++) {
-        const auto *attribute = TupleDescAttr(description, i);
+    for (const auto *attribute : live_columns(RelationGetDescr(table))) {
         const std::string_view name = NameStr(attribute->attname);
-        if (!attribute->attisdropped && attribute->attgenerated == '\0' &&
+        if (attribute->attgenerated == '\0' &&
             attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS &&
-            std::ranges::find(columns_, attribute->attnum, &SettableColumn::number) ==
-                columns_.end() &&
-            (!settings.others ||
-             std::ranges::find(*settings.others, name) != settings.others->end() ||
-             std::ranges::count(settings.paths, name, &FieldPath::column) > 0))
+            !contains(columns_, attribute->attnum, &SettableColumn::number) &&
+            (!settings.others || contains(*settings.others, name) ||
+             contains(settings.paths, name, &FieldPath::column)))
             add_column(table, name.data());
     }
     arbiter_ = find_arbiter(table, key());
@@ -110,8 +105,7 @@ Target::Target(const Settings &settings)
         skip_conflicts_ = skip_conflicts_clause();
 
     // The base type makes the statement check a domain, also against nulls.
-    const auto inputs = allocate<InsertPlans::Column>(columns_.size());
-    std::ranges::transform(columns_, inputs.begin(), [](const SettableColumn &column) {
+    const auto inputs = mapped(columns_, [](const SettableColumn &column) {
         return InsertPlans::Column{column.name, column.conversion->base_type()};
     });
     plans_ = create<InsertPlans>(table_, inputs);
