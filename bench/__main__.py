@@ -54,7 +54,7 @@ def run(queue: Sequence[Scenario], size: Size, profiled: str | None) -> bool:
             if not profiled:
                 results.save(results.LATEST, results.load(results.LATEST) | {scenario.name: result})
     if outcomes:
-        print(tables.machines(outcomes), tables.summary(outcomes), sep="\n\n")
+        print(tables.machines(outcomes), tables.verdicts(outcomes), sep="\n\n")
     return len(outcomes) == len(queue)
 
 

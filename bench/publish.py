@@ -34,13 +34,11 @@ def render(page: Path, outcomes: Sequence[Outcome], block: re.Match[str]) -> str
         print(f"{page.name}: no results for {patterns}")
         return opening + closing
     if kind in TEXTS:
-        return f"{opening}\n{TEXTS[kind](chosen)}\n\n{closing}"
+        return f"{opening}{TEXTS[kind](chosen)}\n{closing}"
     image = CHECKOUT / "docs" / "charts" / f"{name}.png"
     image.parent.mkdir(exist_ok=True)
     CHARTS[kind](chosen, image)
-    return (
-        f"{opening}\n![Chart of {kind}: {name}]({os.path.relpath(image, page.parent)})\n\n{closing}"
-    )
+    return f"{opening}![Chart of {kind}: {name}]({os.path.relpath(image, page.parent)})\n{closing}"
 
 
 def publish(patterns: Sequence[str]) -> None:

@@ -32,13 +32,44 @@ def verdict(scenario: Scenario, result: Result, target: Target) -> str:
     return f"{bound}, {'met' if met else '**missed**'}"
 
 
+def figures_of(scenario: Scenario, result: Result) -> list[str]:
+    """Those that have a target, or else the first."""
+    judged = list(dict.fromkeys(target.figure for target in scenario.targets))
+    return judged or [next(iter(result.medians(scenario.ours)))]
+
+
 def summary(outcomes: Sequence[Outcome]) -> str:
+    """A row a scenario: its first figure on both sides, and any others in which they differ."""
+    rows = []
+    for scenario, result in outcomes:
+        (first, *compared), *others = (
+            (
+                figure,
+                number(result.median(scenario.ours, figure)),
+                number(result.median(scenario.peer, figure)),
+                times(result.ratio(scenario.ours, scenario.peer, figure)),
+            )
+            for figure in figures_of(scenario, result)
+        )
+        remarks = [
+            f"{figure}: {ours}" + (f" against {peer}" if peer else "")
+            for figure, ours, peer, _ in others
+            if ours != peer
+        ]
+        rows.append([scenario.title, first, *compared, "; ".join(remarks)])
+    lines = [["Work", "Figure", "Ours", "Peer", "Ratio", "Also"]]
+    lines += [["---", "---", "--:", "--:", "--:", "---"], *rows]
+    width = 6 if any(row[-1] for row in rows) else 5
+    return "\n".join(f"| {' | '.join(line[:width])} |" for line in lines)
+
+
+def verdicts(outcomes: Sequence[Outcome]) -> str:
     """A row a target: our median, the peer's, their ratio and the verdict."""
     rows = []
     for scenario, result in outcomes:
         judged = [(each.figure, verdict(scenario, result, each)) for each in scenario.targets]
         title = scenario.title
-        for figure, judgement in judged or [(next(iter(result.medians(scenario.ours))), "")]:
+        for figure, judgement in judged or [(figures_of(scenario, result)[0], "")]:
             ours, peer = (result.median(side, figure) for side in (scenario.ours, scenario.peer))
             ratio = result.ratio(scenario.ours, scenario.peer, figure)
             rows.append([title, figure, number(ours), number(peer), times(ratio), judgement])
