@@ -29,7 +29,7 @@ std::span<const AttrNumber> key_columns(const FormData_pg_index &index) {
     return {index.indkey.values, static_cast<size_t>(index.indnkeyatts)};
 }
 
-Vector<Oid> candidates(Relation table, AttrNumber id) {
+Vector<Oid> candidates(Relation table, AttrNumber id, IdAsKey id_as_key) {
     Vector<Oid> found;
     for (const GuardDefinition &guard : guards_of(RelationGetRelid(table)))
         if (const Oid index = find_index(guard.table, guard.index); OidIsValid(index))
@@ -38,18 +38,20 @@ Vector<Oid> candidates(Relation table, AttrNumber id) {
         return found;
 
     // One scan sees exactly one valid copy of an index that is being rebuilt.
-    Oid primary = InvalidOid;
+    Vector<Oid> last_resort;
     indexes_of(RelationGetRelid(table)).for_each([&](auto &index, HeapTuple) {
         if (!index.indisunique || !index.indisvalid)
             return;
         if (id == InvalidAttrNumber && index.indisprimary)
-            primary = index.indexrelid;
+            last_resort.push_back(index.indexrelid);
         else if (id == InvalidAttrNumber || !contains(key_columns(index), id))
             found.push_back(index.indexrelid);
+        else if (id_as_key == IdAsKey::if_alone)
+            last_resort.push_back(index.indexrelid);
     });
     // With no id, a primary key such as a uuid stands in for one unless it is the only key.
-    if (found.empty() && OidIsValid(primary))
-        found.push_back(primary);
+    if (found.empty())
+        found = last_resort;
     std::ranges::sort(found);
     return found;
 }
@@ -75,12 +77,15 @@ RowIdentity RowIdentity::of(Relation table) {
     return identity;
 }
 
-Oid choose_index(Relation table, const RowIdentity &identity) {
-    const Vector<Oid> indexes = candidates(table, identity.id);
+Oid choose_index(Relation table, const RowIdentity &identity, IdAsKey id_as_key) {
+    const Vector<Oid> indexes = candidates(table, identity.id, id_as_key);
     if (indexes.empty())
         ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-                errmsg("table \"%s\" has no guard, and no unique index other than its id's",
-                       RelationGetRelationName(table)),
+                id_as_key == IdAsKey::never
+                    ? errmsg("table \"%s\" has no guard, and no unique index other than its id's",
+                             RelationGetRelationName(table))
+                    : errmsg("table \"%s\" has no guard and no unique index",
+                             RelationGetRelationName(table)),
                 errhint("Create an index on the key, and call advisory_ingest.guard_unique()."));
     if (indexes.size() > 1)
         ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_PARAMETER),

@@ -1,4 +1,4 @@
-// Which index get-or-create goes by, and which columns identify a row.
+// Which index get-or-create and upserts go by, and which columns identify a row.
 #pragma once
 
 #include "server/memory.h"
@@ -13,7 +13,10 @@ struct RowIdentity {
     static RowIdentity of(Relation table);
 };
 
+// Whether a primary key that is the id may serve as the key.
+enum class IdAsKey : uint32 { never, if_alone };
+
 // The table's one guard, or else its one unique index other than the id's. Raises if in doubt.
-Oid choose_index(Relation table, const RowIdentity &identity);
+Oid choose_index(Relation table, const RowIdentity &identity, IdAsKey id_as_key = IdAsKey::never);
 
 } // namespace advisory_ingest::keyed_rows

@@ -7,12 +7,6 @@ namespace advisory_ingest::keyed_rows {
 
 namespace {
 
-Row row_of_nulls(TupleDesc description) {
-    const Row row{allocate_zeroed<Datum>(description->natts), allocate<bool>(description->natts)};
-    std::ranges::fill(row.nulls, true);
-    return row;
-}
-
 Expression *foreseeable_default(Relation table, AttrNumber number) {
     const auto *column = TupleDescAttr(RelationGetDescr(table), number - 1);
     watch_domain(column->atttypid);
@@ -42,7 +36,7 @@ const char *on_conflict_clause(Relation index) {
 
 // The index is looked up again by its name, which stays when promote() replaces it while we wait
 // for the table's lock.
-KeyedRows &KeyedRows::open(Oid table, Oid index) {
+KeyedRows &KeyedRows::open(Oid table, Oid index, IdAsKey id_as_key) {
     if (OidIsValid(index)) {
         const char *name = get_rel_name(index);
         LockRelationOid(table, AccessShareLock);
@@ -50,12 +44,16 @@ KeyedRows &KeyedRows::open(Oid table, Oid index) {
             if (const Oid successor = find_index(table, name); OidIsValid(successor))
                 index = successor;
     }
-    return cached<KeyedRows>(OidIsValid(index) ? index : table, [&](Dependencies &dependencies) {
-        return create<KeyedRows>(dependencies, table, index);
-    });
+    const std::array<uint32, 2> key{OidIsValid(index) ? index : table,
+                                    OidIsValid(index) ? 0 : static_cast<uint32>(id_as_key)};
+    return cached<KeyedRows>(
+        std::string_view(reinterpret_cast<const char *>(key.data()), sizeof key),
+        [&](Dependencies &dependencies) {
+            return create<KeyedRows>(dependencies, table, index, id_as_key);
+        });
 }
 
-KeyedRows::KeyedRows(Dependencies &dependencies, Oid table, Oid named_index) {
+KeyedRows::KeyedRows(Dependencies &dependencies, Oid table, Oid named_index, IdAsKey id_as_key) {
     dependencies.add(table, AccessShareLock);
     Relation relation = table_open(table, NoLock);
     const char kind = relation->rd_rel->relkind;
@@ -64,13 +62,13 @@ KeyedRows::KeyedRows(Dependencies &dependencies, Oid table, Oid named_index) {
                 errmsg("\"%s\" is not a table", RelationGetRelationName(relation)));
     if (is_hypertable(table))
         ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("get-or-create cannot look into the chunks of hypertable \"%s\"",
+                errmsg("cannot look for keys in the chunks of hypertable \"%s\"",
                        RelationGetRelationName(relation)));
     description_ = CreateTupleDescCopy(RelationGetDescr(relation));
     identity_ = RowIdentity::of(relation);
-    table_ = create<KeyedTable>(dependencies, table,
-                                OidIsValid(named_index) ? named_index
-                                                        : choose_index(relation, identity_));
+    table_ = create<KeyedTable>(
+        dependencies, table,
+        OidIsValid(named_index) ? named_index : choose_index(relation, identity_, id_as_key));
     const PartitionList list = table_->partitions();
 
     Relation index_relation = index_open(list.index, AccessShareLock);
@@ -91,7 +89,7 @@ KeyedRows::KeyedRows(Dependencies &dependencies, Oid table, Oid named_index) {
     row_reader_ = create<RowReader>(relation, columns_, RowReader::Options{});
     table_close(relation, NoLock);
 
-    scratch_row_ = MakeSingleTupleTableSlot(description_, &TTSOpsVirtual);
+    scratch_row_ = ExecStoreAllNullTuple(MakeSingleTupleTableSlot(description_, &TTSOpsVirtual));
 }
 
 void KeyedRows::read_index(Relation table, Relation index, bool nulls_distinct) {
@@ -102,9 +100,8 @@ void KeyedRows::read_index(Relation table, Relation index, bool nulls_distinct) 
     key_columns_ = KeyExpressions{expressions.columns, NIL}.columns_read();
     const Vector<AttrNumber> inputs = expressions.columns_read();
     if (key_columns_.empty() || std::ranges::min(inputs) <= 0)
-        ereport(
-            ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-            errmsg("get-or-create needs an index on columns, not on a constant or the whole row"));
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("the index must be on columns, not on a constant or the whole row"));
     Vector<ColumnType> types;
     for (const AttrNumber number : key_columns_) {
         const auto *column = TupleDescAttr(description_, number - 1);
@@ -139,61 +136,57 @@ WantedRow KeyedRows::read_key(const Argument &key) const {
     const std::span<Datum> parts = allocate<Datum>(key_columns_.size());
     key.for_each([&](size_t index) { key_reader_->read(key, index, parts); });
 
-    WantedRow wanted{row_of_nulls(description_)};
-    for (size_t i = 0; i < parts.size(); i++) {
-        wanted.row.values[key_columns_[i] - 1] = parts[i];
-        wanted.row.nulls[key_columns_[i] - 1] = false;
-        wanted.given = bms_add_member(wanted.given, key_columns_[i]);
-    }
-    compute_key(wanted, key.position(0));
-    return wanted;
+    Vector<Cell> cells;
+    for (size_t i = 0; i < parts.size(); i++)
+        cells.push_back({parts[i], static_cast<uint16>(key_columns_[i]), false});
+    return with_key(cells, key.position(0));
 }
 
 WantedRow KeyedRows::read_object(Jsonb *object, const Position &position) const {
     Vector<Cell> cells;
     row_reader_->read(object, position, cells);
-    WantedRow wanted{row_of_nulls(description_)};
-    for (const Cell &cell : cells) {
+    for (Cell &cell : cells) {
         const SettableColumn &column = columns_[cell.column];
         // The statement takes a value of a domain for checked.
         if (cell.is_null && column.type.type != column.conversion->base_type())
             domain_check(0, true, column.type.type, nullptr, nullptr);
-        wanted.row.values[column.number - 1] = cell.value;
-        wanted.row.nulls[column.number - 1] = cell.is_null;
-        wanted.given = bms_add_member(wanted.given, column.number);
+        cell.column = column.number;
     }
-    compute_key(wanted, position);
-    return wanted;
+    return with_key(cells, position);
 }
 
-void KeyedRows::compute_key(WantedRow &wanted, const Position &position) const {
-    ExecClearTuple(scratch_row_);
-    std::ranges::copy(wanted.row.values, scratch_row_->tts_values);
-    std::ranges::copy(wanted.row.nulls, scratch_row_->tts_isnull);
+WantedRow KeyedRows::with_key(std::span<Cell> cells, const Position &position) const {
+    std::ranges::sort(cells, {}, &Cell::column);
+    WantedRow wanted{cells};
+    for (const Cell &cell : cells)
+        wanted.given = bms_add_member(wanted.given, cell.column);
+
     for (const auto [number, default_value] : inputs_) {
-        if (bms_is_member(number, wanted.given))
-            continue;
-        if (default_value == nullptr)
+        const bool is_given = bms_is_member(number, wanted.given);
+        if (!is_given && default_value == nullptr)
             ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
                     errmsg("%s has no value for column \"%s\"", position.describe(),
                            NameStr(TupleDescAttr(description_, number - 1)->attname)),
                     errdetail("Index \"%s\" depends on it, and its default is volatile.",
                               table_->subject().name));
-        const NullableDatum value = default_value->evaluate();
-        scratch_row_->tts_values[number - 1] = value.value;
-        scratch_row_->tts_isnull[number - 1] = value.isnull;
+        set_input(number, is_given ? wanted[number] : default_value->evaluate());
     }
-    ExecStoreVirtualTuple(scratch_row_);
 
     wanted.key = keys_->key_of(scratch_row_);
     if (!wanted.key.empty())
-        return;
+        return wanted;
     if (!keys_->passes_predicate(scratch_row_))
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("%s is outside the predicate of index \"%s\"", position.describe(),
                        table_->subject().name));
     ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
             errmsg("the key of %s is missing or has a null", position.describe()));
+    pg_unreachable();
+}
+
+void KeyedRows::set_input(AttrNumber number, NullableDatum value) const {
+    scratch_row_->tts_values[number - 1] = value.value;
+    scratch_row_->tts_isnull[number - 1] = value.isnull;
 }
 
 void KeyedRows::require_select(Returning returning) const {
@@ -220,10 +213,31 @@ bool KeyedRows::is_older(const Found &left, const Found &right) const {
                 column->attcollation, left.row.values[i], right.row.values[i])))
             return order < 0;
     }
-    return left.partition != right.partition
-               ? left.partition < right.partition
-               : ItemPointerCompare(const_cast<ItemPointer>(&left.position),
-                                    const_cast<ItemPointer>(&right.position)) < 0;
+    return left.place < right.place;
+}
+
+std::optional<KeyedRows::Found> KeyedRows::read_if_visible(const Partition &partition,
+                                                           Relation relation,
+                                                           ItemPointerData position,
+                                                           TupleTableSlot *slot) const {
+    // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
+    if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), slot))
+        return std::nullopt;
+    const bool is_superseded = IsolationUsesXactSnapshot() &&
+                               !table_tuple_satisfies_snapshot(relation, slot, SnapshotSelf);
+    HeapTuple tuple = ExecCopySlotHeapTuple(slot);
+    TupleDesc layout = RelationGetDescr(relation);
+    if (partition.table != table_->table()) {
+        // The row's toasted values are read later.
+        LockRelationOid(partition.table, AccessShareLock);
+        if (TupleConversionMap *map = convert_tuples_by_name(layout, description_)) {
+            tuple = execute_attr_map_tuple(tuple, map);
+            layout = description_;
+        }
+    }
+    const Row row{allocate<Datum>(description_->natts), allocate<bool>(description_->natts)};
+    heap_deform_tuple(tuple, layout, row.values.data(), row.nulls.data());
+    return Found{row, {partition.table, position}, partition.is_detaching, is_superseded};
 }
 
 Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
@@ -233,27 +247,31 @@ Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
         rows.clear();
     };
     const auto visit = [&](const Partition &partition, Relation relation, TupleTableSlot *version) {
-        ItemPointerData position = version->tts_tid;
-        // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
-        if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), version))
-            return true;
-        HeapTuple tuple = ExecCopySlotHeapTuple(version);
-        TupleDesc layout = RelationGetDescr(relation);
-        if (partition.table != table_->table()) {
-            // The row's toasted values are read later.
-            LockRelationOid(partition.table, AccessShareLock);
-            if (TupleConversionMap *map = convert_tuples_by_name(layout, description_)) {
-                tuple = execute_attr_map_tuple(tuple, map);
-                layout = description_;
-            }
-        }
-        const Row row = row_of_nulls(description_);
-        heap_deform_tuple(tuple, layout, row.values.data(), row.nulls.data());
-        rows.push_back({row, partition.table, position, partition.is_detaching});
+        if (const auto found = read_if_visible(partition, relation, version->tts_tid, version))
+            rows.push_back(*found);
         return true;
     };
     table_->for_each_version({.key = key, .is_likely_present = !last_key_was_new}, start, visit);
     std::ranges::sort(rows, [&](auto &left, auto &right) { return is_older(left, right); });
+    return rows;
+}
+
+Vector<KeyedRows::Found> KeyedRows::find_at(const Place &place, IndexKey key) const {
+    Relation relation = table_open(place.partition, NoLock);
+    TupleTableSlot *slot = table_slot_create(relation, nullptr);
+    const std::optional<Found> found =
+        read_if_visible(table_->partition(place.partition), relation, place.position, slot);
+    ExecDropSingleTupleTableSlot(slot);
+    table_close(relation, NoLock);
+
+    Vector<Found> rows;
+    if (!found)
+        return rows;
+    // A trigger can have changed the key.
+    for (const Input &input : inputs_)
+        set_input(input.number, found->row[input.number]);
+    if (table_->rules().same(keys_->key_of(scratch_row_), key))
+        rows.push_back(*found);
     return rows;
 }
 

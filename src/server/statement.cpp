@@ -16,17 +16,36 @@ Statement *Statement::make(const char *sql, std::span<const Oid> parameter_types
     return statement;
 }
 
+Statement *Statement::make_with(const char *sql, const Hooks &hooks) {
+    Statement *statement = make(sql, {});
+    statement->hooks_ = hooks;
+    return statement;
+}
+
+SPIPlanPtr Statement::prepare() const {
+    if (hooks_.set_up_parser != nullptr)
+        return SPI_prepare_params(sql_, hooks_.set_up_parser, hooks_.argument,
+                                  CURSOR_OPT_GENERIC_PLAN);
+    return SPI_prepare_cursor(sql_, static_cast<int>(parameter_types_.size()),
+                              parameter_types_.data(), CURSOR_OPT_GENERIC_PLAN);
+}
+
 template <typename Execute>
 void Statement::with_plan(Execute execute) {
     // Every SPI call leaves SPI's own context current.
     in_context(CurrentMemoryContext, [&] {
         if (plan_ == nullptr) {
-            SPIPlanPtr plan = SPI_prepare_cursor(sql_, static_cast<int>(parameter_types_.size()),
-                                                 parameter_types_.data(), CURSOR_OPT_GENERIC_PLAN);
+            SPIPlanPtr plan = prepare();
             if (plan == nullptr || SPI_keepplan(plan) != 0)
                 elog(ERROR, "could not prepare \"%s\": %s", sql_,
                      SPI_result_code_string(SPI_result));
             plan_ = plan;
+        }
+        if (hooks_.set_up_planner != nullptr) {
+            const int settings_level = NewGUCNestLevel();
+            hooks_.set_up_planner();
+            ReleaseCachedPlan(SPI_plan_get_cached_plan(plan_), CurrentResourceOwner);
+            AtEOXact_GUC(false, settings_level);
         }
         if (const int status = execute(); status < 0)
             elog(ERROR, "could not run \"%s\": %s", sql_, SPI_result_code_string(status));

@@ -62,6 +62,14 @@ public:
         bool read_only = false;              // by default, in the caller's snapshot
     };
 
+    // For a statement with no parameters.
+    struct Hooks {
+        ParserSetupHook set_up_parser = nullptr;
+        void *argument = nullptr;
+        void (*set_up_planner)() = nullptr; // its settings last only while the plan is made
+    };
+
+    static Statement *make_with(const char *sql, const Hooks &hooks);
     static Statement *make(const char *sql, std::span<const Oid> parameter_types);
     static Statement *make(const char *sql, std::initializer_list<Oid> parameter_types) {
         return make(sql, std::span(parameter_types));
@@ -78,9 +86,11 @@ private:
     // Runs execute(), which returns a status of SPI's, once there is a plan.
     template <typename Execute>
     void with_plan(Execute execute);
+    SPIPlanPtr prepare() const;
 
     const char *sql_ = nullptr;
     std::span<Oid> parameter_types_;
+    Hooks hooks_;
     SPIPlanPtr plan_ = nullptr;
 };
 

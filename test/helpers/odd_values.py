@@ -117,6 +117,7 @@ FITTING = {
     "payload": quoted("{}", "payload"),
     "payloads": quoted("{1,2}"),
     "rows": quoted('[{"key": "k"}]', '[{"name": "a"}]'),
+    "newer": quoted("name", "id"),
     "on_duplicate": quoted("error", "skip"),
     "on_mismatch": quoted("error", "ignore"),
     "on_error": quoted("error", "reject"),
