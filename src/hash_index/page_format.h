@@ -65,6 +65,7 @@ struct MetaPage {
     TimestampTz none_older_than;
     TimestampTz oldest_so_far;
     BlockNumber searched_blocks;
+    BlockNumber sweep_end; // up to here, the search for expired rows leaves out no block
 
     // Whether there are groups, complete or not, whose entries come from that source.
     bool is_started_from(const IndexSource &wanted) const {

@@ -1,6 +1,6 @@
 #include "ledger/expiry.h"
 
-#include "ledger/upkeep.h"
+#include "server/random.h"
 
 namespace advisory_ingest {
 
@@ -91,9 +91,34 @@ void Sweep::clear_row(ItemPointerData address) const {
     reader.release();
 }
 
-// An index on the time would cost WAL for every claim. Instead a clock sweep goes over the log,
-// four times as fast as the log is written, so expired rows make up no more than about a quarter of
-// it. Where it finds some it goes on a little, since their neighbours are of the same age.
+// Neighbouring blocks are of about the same age. So the sweep tries one block of each stretch, and
+// goes through the whole stretch only if that had expired rows. Tells whether it has deleted any.
+bool Sweep::step(BlockNumber blocks) const {
+    const BlockNumber stretch = std::clamp<BlockNumber>(blocks / 64, 1, 16);
+    BlockNumber first = 0;
+    BlockNumber count = 0;
+    index.pages().change_meta([&](MetaPage &meta) {
+        if (meta.sweep_block >= blocks)
+            meta.sweep_block = meta.sweep_end = 0;
+        first = meta.sweep_block;
+        count = first < meta.sweep_end ? 1 : std::min(stretch, blocks - first);
+        meta.sweep_block += count;
+    });
+    const bool has_deleted = clear_block(first + random_below(count));
+    if (has_deleted && count > 1)
+        index.pages().change_meta([&](MetaPage &meta) {
+            // Another writer may have gone further back, or round the end.
+            if (meta.sweep_block <= first)
+                return;
+            meta.sweep_block = first;
+            meta.sweep_end = std::max(meta.sweep_end, first + count);
+        });
+    return has_deleted;
+}
+
+// An index on the time would cost WAL for every claim. Instead a clock sweep goes over the log, and
+// reads four blocks for each that is written. So expired rows make up about a sixtieth of the log
+// if they lie together, and a quarter at worst. Where it finds some it goes on a little.
 void Sweep::after_writing(size_t bytes_written) const {
     constexpr size_t bytes_per_step = BLCKSZ / 4;
     constexpr size_t max_extra_steps = 4;
@@ -103,15 +128,8 @@ void Sweep::after_writing(size_t bytes_written) const {
         return;
     const BlockNumber blocks = RelationGetNumberOfBlocks(index.log());
     const size_t max_steps = std::min<size_t>(blocks, steps + max_extra_steps);
-    for (size_t step = 0; step < std::min(steps, max_steps); step++) {
-        BlockNumber block = 0;
-        index.pages().change_meta([&](MetaPage &meta) {
-            block = meta.sweep_block < blocks ? meta.sweep_block : 0;
-            meta.sweep_block = block + 1;
-        });
-        if (clear_block(block))
-            steps++;
-    }
+    for (size_t done = 0; done < std::min(steps, max_steps); done++)
+        steps += step(blocks) ? 1 : 0;
 }
 
 } // namespace advisory_ingest

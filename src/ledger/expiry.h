@@ -55,6 +55,7 @@ struct Sweep {
     void search_for_oldest() const;
 
 private:
+    bool step(BlockNumber blocks) const;
     bool overrides_earlier_row(LogReader &row) const;
     bool delete_if_expired(LogReader &row, ItemPointerData address, LogReader::State state) const;
 };

@@ -92,6 +92,7 @@ void build_runs(LedgerIndex &index) {
     index.runs().change([&](Directory &directory) {
         if (is_short)
             directory.open_blocks.add({0, end});
+        directory.filter.unmoved = 0; // it has no pages yet
         directory.state = IndexState::complete;
     });
 }

@@ -1,7 +1,9 @@
 #include "ledger/upkeep.h"
 
 #include "runs/merge.h"
+#include "runs/run_filter.h"
 #include "runs/run_writer.h"
+#include "server/random.h"
 
 namespace advisory_ingest {
 
@@ -93,8 +95,19 @@ void purge_for_seal(LedgerIndex &index) {
     });
 }
 
-// Seals come first, since they bound the recovery.
-void run_step(LedgerIndex &index, uint32 merge_pages) {
+// Whoever next needs one of the moved pages fills it.
+void resize_filter(LedgerIndex &index, size_t keys) {
+    const uint32 pages = keys / RunFilter::keys_per_fill + 1;
+    index.runs().change([&](Directory &directory) {
+        directory.filter.unmoved -= std::min(pages, directory.filter.unmoved);
+    });
+}
+
+// The share of so many keys. Seals come first, since they bound the recovery.
+void run_step(LedgerIndex &index, size_t keys) {
+    constexpr size_t merged_entries_per_key = 8;
+    if (index.directory().filter.unmoved > 0)
+        resize_filter(index, keys);
     switch (index.directory().seal_phase) {
     case SealPhase::survey:
         return survey_for_seal(index);
@@ -105,13 +118,13 @@ void run_step(LedgerIndex &index, uint32 merge_pages) {
     case SealPhase::none:
         if (is_seal_due(index.directory()))
             return begin_seal(index);
-        return merge_step(index.runs(), merge_pages);
+        return merge_step(index.runs(), keys * merged_entries_per_key / RunPage::capacity + 1);
     }
 }
 
 bool has_work(const Directory &directory) {
     return directory.seal_phase != SealPhase::none || is_seal_due(directory) ||
-           has_merge_to_do(directory);
+           directory.filter.unmoved > 0 || has_merge_to_do(directory);
 }
 
 bool is_far_behind(const Directory &directory) {
@@ -179,20 +192,17 @@ RowBounds bounds_of_row(LogReader &row, KeyShape shape) {
 void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
     constexpr size_t bytes_per_key = 16;
     constexpr size_t weight_per_page = 96;
-    constexpr size_t merged_entries_per_key = 8;
     const size_t weight = keys + bytes / bytes_per_key;
     const size_t weight_per_step = pages_per_step() * weight_per_page;
     for (size_t steps = divide_at_random(weight, weight_per_step);
          steps > 0 && has_work(index.directory()); steps--) {
-        const size_t keys_per_step = weight_per_step * keys / weight;
-        const uint32 merge_pages = keys_per_step * merged_entries_per_key / RunPage::capacity + 1;
         if (is_far_behind(index.directory()))
             locks::acquire(index.upkeep_lock());
         else if (locks::try_acquire(index.upkeep_lock()) == LOCKACQUIRE_NOT_AVAIL)
             return;
         index.refresh();
         MemoryContext scratch = create_scratch_context();
-        in_context(scratch, [&] { run_step(index, merge_pages); });
+        in_context(scratch, [&] { run_step(index, weight_per_step * keys / weight); });
         MemoryContextDelete(scratch);
         locks::release(index.upkeep_lock());
     }

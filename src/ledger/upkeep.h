@@ -19,11 +19,6 @@
 
 namespace advisory_ingest {
 
-// Rounds up or down at random, so that small amounts add up without a shared counter.
-inline size_t divide_at_random(size_t amount, size_t unit) {
-    return (amount + pg_prng_uint64_range(&pg_global_prng_state, 0, unit - 1)) / unit;
-}
-
 // A writer's share. It holds none of the claim protocol's locks.
 void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes);
 

@@ -60,12 +60,10 @@ void remove_runs(Directory &directory, size_t place, size_t count) {
 } // namespace
 
 UnfinishedRun Directory::plan_run(uint64 expected_entries) const {
-    // With this slack about one entry in a hundred spills from its predicted page.
-    constexpr uint64 entries_per_page = RunPage::capacity * 96 / 100;
     UnfinishedRun unfinished{};
     unfinished.expected_entries = expected_entries;
     unfinished.run.id = version + 1;
-    unfinished.run.planned_pages = expected_entries / entries_per_page + 1;
+    unfinished.run.planned_pages = expected_entries / RunPage::planned_entries + 1;
     unfinished.run.extents = find_space(*this, unfinished.run.planned_pages);
     return unfinished;
 }
@@ -79,12 +77,12 @@ void Directory::publish(Run run, size_t place, size_t count) {
         extent.end = extent.first + std::min(pages, extent.size());
         pages -= extent.size();
     }
-    run.published = last_published = version;
+    run.published = version;
 
     Assert(run_count < max_runs);
     std::shift_right(run_slots.begin() + place, run_slots.begin() + ++run_count, 1);
     run_slots[place] = run;
-    filter_pages = RunFilter::pages_for(entries_of(runs()), filter_pages);
+    filter = RunFilter::size_for(entries_of(runs()), filter);
 }
 
 void Directory::drop(size_t place) {

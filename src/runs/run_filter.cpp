@@ -1,5 +1,7 @@
 #include "runs/run_filter.h"
 
+#include "server/random.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -18,7 +20,8 @@ public:
     // A false hit costs a page whatever the run's size. So a small run sets more bits for each
     // entry, which makes its false hits rare and fills the filter little.
     RunBits(const Run &run, uint32 filter_pages) : salt_(run.id * 0x9E3779B97F4A7C15) {
-        const uint64 share = filter_pages * entries_per_page / std::max<uint64>(1, run.entries);
+        const uint64 share =
+            filter_pages * entries_per_page / std::max<uint64>(1, run.planned_entries());
         count_ = std::clamp(2 + static_cast<int>(std::bit_width(share)), 5, 10);
     }
 
@@ -59,6 +62,23 @@ Hash first_hash_of(uint32 page, uint32 filter_pages) {
     return (page * hash_end + filter_pages - 1) / filter_pages;
 }
 
+// The seal's and the merge's run, each only if all of the page's range is written.
+std::array<const Run *, 2> unfinished_runs(const Directory &directory, FilterPlace place) {
+    const auto if_past = [&](const UnfinishedRun &output) {
+        return scale(output.next_hash, place.pages) > place.number ? &output.run : nullptr;
+    };
+    return {if_past(directory.seal), if_past(directory.merge)};
+}
+
+// The runs whose bits the page should have.
+template <typename Visit>
+void for_each_run(const Directory &directory, FilterPlace place, Visit visit) {
+    std::ranges::for_each(directory.runs(), visit);
+    for (const Run *run : unfinished_runs(directory, place))
+        if (run != nullptr)
+            visit(*run);
+}
+
 } // namespace
 
 // Two levels of these lead from a page's number to its block; 0 if it has none yet.
@@ -74,19 +94,25 @@ struct RunFilter::FilterPage {
     static constexpr PageKind expected_kind = PageKind::filter;
 
     PageKind kind;
-    uint32 filter_pages;          // the size for which it was filled
-    uint64 last_published;        // it has the runs of the directories that say the same
-    uint64 added;                 // the total size of the runs whose bits it has, listed or not
-    std::array<char, 16> padding; // so that each line is one of the processor's
-    std::array<Line, lines_per_page> lines;
+    uint32 filter_pages; // the size for which it was filled
+    // It has the bits of the runs that this version of the directory listed, and of these two.
+    uint64 version;
+    std::array<uint64, 2> unfinished;
+    uint64 added; // the planned entries of all runs whose bits it has, listed or not
+    std::array<Line, lines_per_page> lines; // each is one of the processor's
+
+    bool has(const Run &run) const {
+        return (run.published != 0 && run.published <= version) || run.id == unfinished[0] ||
+               run.id == unfinished[1];
+    }
 };
 
-uint32 RunFilter::pages_for(uint64 entries, uint32 present) {
-    static_assert(Directory::max_filter_pages <= BlockList::capacity * BlockList::capacity);
-    const uint64 wanted =
-        std::min<uint64>(entries / entries_per_page + 1, Directory::max_filter_pages);
-    const bool will_do = present >= wanted - wanted / 8 && present <= wanted + wanted / 2;
-    return will_do ? present : wanted;
+FilterSize RunFilter::size_for(uint64 entries, FilterSize present) {
+    static_assert(FilterSize::max_pages <= BlockList::capacity * BlockList::capacity);
+    const uint32 wanted = std::min<uint64>(entries / entries_per_page + 1, FilterSize::max_pages);
+    if (present.pages >= wanted - wanted / 8 && present.pages <= wanted + wanted / 2)
+        return present;
+    return {wanted, present.pages > 0 ? wanted : 0, present.pages};
 }
 
 BlockNumber RunFilter::create(const IndexPages &pages) {
@@ -114,77 +140,93 @@ BlockNumber RunFilter::child(IndexPage<BlockList> list, size_t slot) const {
     return block;
 }
 
-// The page is locked exclusively. If this stops midway, the page is still behind the directory.
-bool RunFilter::update(IndexPage<FilterPage> page, uint32 number) const {
-    static_assert(sizeof(FilterPage) <= page_space);
+// Adds the bits that the page lacks. If this stops midway, it still says that it lacks them.
+bool RunFilter::update(FilterPage &page, FilterPlace place) const {
+    static_assert(sizeof(FilterPage) == page_space);
     const Directory &directory = store_.directory();
-    page.mark_dirty();
-
-    // The bits of merged and dropped runs stay until they crowd the page.
-    uint64 added = page->added;
-    for (const Run &run : directory.runs())
-        added += run.published > page->last_published ? run.entries : 0;
-    const uint64 entries = entries_of(directory.runs());
-    if (page->filter_pages != directory.filter_pages || added > entries + entries / 8) {
-        *page = {FilterPage::expected_kind, directory.filter_pages, 0, 0, {}, {}};
-        added = entries;
-    }
-
-    const Hash from = first_hash_of(number, directory.filter_pages);
-    const Hash to = first_hash_of(number + 1, directory.filter_pages);
+    const Hash from = first_hash_of(place.number, place.pages);
+    const Hash to = first_hash_of(place.number + 1, place.pages);
     Vector<Entry> found;
     found.reserve(entries_per_page);
     bool is_current = true;
-    for (const Run &run : directory.runs()) {
+    for_each_run(directory, place, [&](const Run &run) {
+        if (!is_current || page.has(run))
+            return;
         found.clear();
-        if (is_current && run.published > page->last_published)
-            is_current = store_.read(run, from, to, found);
-        const RunBits bits(run, directory.filter_pages);
+        is_current = store_.read(run, from, to, found);
+        const RunBits bits(run, place.pages);
         for (const Entry &entry : found)
-            bits.set(page->lines[line_of(entry.hash(), directory.filter_pages)], entry.hash());
-    }
+            bits.set(page.lines[line_of(entry.hash(), place.pages)], entry.hash());
+        page.added += run.planned_entries();
+    });
     pfree(found.data());
     if (is_current) {
-        page->added = added;
-        page->last_published = directory.last_published;
+        page.version = directory.version;
+        std::ranges::transform(unfinished_runs(directory, place), page.unfinished.begin(),
+                               [](const Run *run) { return run != nullptr ? run->id : 0; });
     }
     return is_current;
 }
 
+// Makes a locked page fit for looking up so many keys. False if the directory is outdated: a page
+// that is ahead of it may lack the runs that were merged since.
+bool RunFilter::prepare(IndexPage<FilterPage> page, FilterPlace place, size_t keys) const {
+    const Directory &directory = store_.directory();
+    uint64 wanted = 0;
+    uint64 lacking = 0;
+    for_each_run(directory, place, [&](const Run &run) {
+        wanted += run.planned_entries();
+        lacking += page->has(run) ? 0 : run.planned_entries();
+    });
+    // The bits of merged and dropped runs stay until they crowd the page.
+    const bool starts_over =
+        page->added + lacking > wanted + wanted / 8 && divide_at_random(keys, keys_per_fill) > 0;
+    if (page->filter_pages == place.pages && lacking == 0 && !starts_over)
+        return page->version <= directory.version;
+
+    page.lock(BUFFER_LOCK_UNLOCK);
+    page.lock(exclusive);
+    if (page->version > directory.version)
+        return false;
+    page.mark_dirty();
+    if (page->filter_pages != place.pages || starts_over)
+        *page = {FilterPage::expected_kind, place.pages, 0, {}, 0, {}};
+    return update(*page, place);
+}
+
 bool RunFilter::narrow(std::span<const Hash> hashes, std::span<RunSet> sets) const {
     const Directory &directory = store_.directory();
-    const auto number_of = [&](size_t i) { return scale(hashes[i], directory.filter_pages); };
     const auto root = pages_.pin<BlockList>(root_);
     std::array<RunBits, Directory::max_runs> bits;
-    std::ranges::transform(directory.runs(), bits.begin(),
-                           [&](const Run &run) { return RunBits(run, directory.filter_pages); });
     IndexPage<BlockList> list;
+    FilterPlace previous{};
     bool is_current = true;
 
     for (size_t i = 0; i < hashes.size() && is_current;) {
         CHECK_FOR_INTERRUPTS();
-        const uint32 number = number_of(i);
-        if (i == 0 || number / BlockList::capacity != number_of(i - 1) / BlockList::capacity) {
+        const FilterPlace place = directory.filter.place_of(hashes[i]);
+        size_t end = i + 1;
+        while (end < hashes.size() && directory.filter.place_of(hashes[end]) == place)
+            end++;
+        if (i == 0 || place.pages != previous.pages)
+            std::ranges::transform(directory.runs(), bits.begin(),
+                                   [&](const Run &run) { return RunBits(run, place.pages); });
+        if (i == 0 || place.number / BlockList::capacity != previous.number / BlockList::capacity) {
             if (i > 0)
                 list.release();
-            list = pages_.pin<BlockList>(child<BlockList>(root, number / BlockList::capacity));
+            list =
+                pages_.pin<BlockList>(child<BlockList>(root, place.number / BlockList::capacity));
         }
-        const auto page =
-            pages_.lock<FilterPage>(child<FilterPage>(list, number % BlockList::capacity), share);
-        if (page->last_published < directory.last_published) {
-            page.lock(BUFFER_LOCK_UNLOCK);
-            page.lock(exclusive);
-        }
-        // A page that is ahead may lack the runs that were merged since.
-        is_current = page->last_published < directory.last_published
-                         ? update(page, number)
-                         : page->last_published == directory.last_published;
+        previous = place;
 
-        for (; i < hashes.size() && number_of(i) == number; i++) {
-            const Line &line = page->lines[line_of(hashes[i], directory.filter_pages)];
+        const auto page = pages_.lock<FilterPage>(
+            child<FilterPage>(list, place.number % BlockList::capacity), share);
+        is_current = prepare(page, place, end - i);
+        for (; i < end; i++) {
+            const Line &line = page->lines[line_of(hashes[i], place.pages)];
             for (RunSet rest = sets[i]; rest != 0; rest &= rest - 1)
-                if (const int place = std::countr_zero(rest); !bits[place].are_set(line, hashes[i]))
-                    sets[i] ^= RunSet{1} << place;
+                if (const int run = std::countr_zero(rest); !bits[run].are_set(line, hashes[i]))
+                    sets[i] ^= RunSet{1} << run;
         }
         page.unlock_and_release();
     }

@@ -6,6 +6,10 @@
 // The filter is a cache, in the unlogged pages of a hash index. Whoever finds a page missing or
 // behind the directory brings it up to date, from that range of the runs. So it needs no upkeep of
 // its own, and after a crash it fills again a page at a time.
+//
+// Writers touch every page within moments, and would all stall if the pages fell behind together.
+// So a page takes a run's bits as soon as the seal or merge has got past its range, pages with many
+// stale bits are filled again at random times, and a new size takes effect gradually.
 #pragma once
 
 #include "runs/run_store.h"
@@ -18,9 +22,10 @@ static_assert(Directory::max_runs <= 64);
 
 class RunFilter {
 public:
-    // The size for that many entries. A new size outdates every page, so the present one is kept
-    // while it will do.
-    static uint32 pages_for(uint64 entries, uint32 present);
+    // The size for that many entries. The present one is kept while it will do.
+    static FilterSize size_for(uint64 entries, FilterSize present);
+    // Filling a page is worth about so many look-ups, when it can be put off.
+    static constexpr size_t keys_per_fill = 128;
 
     // The pages are those of a hash index that was started over with the store's present seed.
     RunFilter(const IndexPages &pages, BlockNumber root, const RunStore &store)
@@ -38,7 +43,8 @@ private:
 
     template <typename T>
     BlockNumber child(IndexPage<BlockList> list, size_t slot) const;
-    bool update(IndexPage<FilterPage> page, uint32 number) const;
+    bool prepare(IndexPage<FilterPage> page, FilterPlace place, size_t keys) const;
+    bool update(FilterPage &page, FilterPlace place) const;
 
     const IndexPages &pages_;
     BlockNumber root_;

@@ -42,11 +42,25 @@ struct RowBounds {
     }
 };
 
+struct RunPage {
+    static constexpr PageKind expected_kind = PageKind::run;
+    static constexpr size_t capacity = (page_space - 4 * sizeof(uint64)) / sizeof(Entry);
+    // With this slack about one entry in a hundred spills from its predicted page.
+    static constexpr size_t planned_entries = capacity * 96 / 100;
+
+    PageKind kind;
+    uint32 count;
+    uint64 run;
+    Hash start; // earlier pages have only lower hashes
+    Hash end;   // later pages have none lower than this
+    std::array<Entry, capacity> entries;
+};
+
 struct Run {
     static constexpr size_t max_extents = 6;
 
     uint64 id;        // on each of its pages; never used twice, and never 0
-    uint64 published; // the directory's version that first listed it
+    uint64 published; // the directory's version that first listed it; 0 until then
     uint64 entries;
     RowBounds bounds;
     // Hashes are spread evenly over this many pages, so most entries lie on the page that their
@@ -64,24 +78,14 @@ struct Run {
         return InvalidBlockNumber;
     }
     uint32 predicted_page(Hash hash) const { return scale(hash, planned_pages); }
+    // Unlike its entries, this is the same while it is written.
+    uint64 planned_entries() const { return uint64{planned_pages} * RunPage::planned_entries; }
 };
 
 inline uint64 entries_of(std::span<const Run> runs) {
     return std::accumulate(runs.begin(), runs.end(), uint64{0},
                            [](uint64 sum, const Run &run) { return sum + run.entries; });
 }
-
-struct RunPage {
-    static constexpr PageKind expected_kind = PageKind::run;
-    static constexpr size_t capacity = (page_space - 4 * sizeof(uint64)) / sizeof(Entry);
-
-    PageKind kind;
-    uint32 count;
-    uint64 run;
-    Hash start; // earlier pages have only lower hashes
-    Hash end;   // later pages have none lower than this
-    std::array<Entry, capacity> entries;
-};
 
 // A run that is being written. Its counts are those so far.
 struct UnfinishedRun {
@@ -93,13 +97,40 @@ struct UnfinishedRun {
     bool exists() const { return run.id != 0; }
 };
 
+// A page of the filter: it serves that one of so many equal parts of the range of hashes.
+struct FilterPlace {
+    uint32 number;
+    uint32 pages;
+
+    bool operator==(const FilterPlace &) const = default;
+};
+
+// A new size outdates every page of the filter, so hashes move to it a few pages at a time. They
+// begin at the end from which no page is needed under both sizes at once.
+struct FilterSize {
+    static constexpr uint32 max_pages = 1 << 21;
+
+    uint32 pages;
+    uint32 unmoved; // of these pages
+    uint32 old_pages;
+
+    FilterPlace place_of(Hash hash) const {
+        const uint32 number = scale(hash, pages);
+        if (pages > old_pages ? number >= unmoved : number < pages - unmoved)
+            return {number, pages};
+        return {scale(hash, old_pages), old_pages};
+    }
+    bool is_plausible() const {
+        return unmoved <= pages && std::max(pages, old_pages) <= max_pages;
+    }
+};
+
 enum class SealPhase : uint32 { none, survey, copy, purge };
 
 struct Directory {
     static constexpr PageKind expected_kind = PageKind::directory;
     static constexpr size_t max_runs = 40;
     static constexpr size_t runs_per_merge = 4;
-    static constexpr uint32 max_filter_pages = 1 << 21;
 
     PageKind kind;
     IndexState state;
@@ -122,8 +153,7 @@ struct Directory {
     uint64 merge_count; // these two are only for show
     uint64 drop_count;
 
-    uint32 filter_pages;   // changes only when a run is published
-    uint64 last_published; // the version that did so
+    FilterSize filter;
     uint32 run_count;
     std::array<Run, max_runs> run_slots; // oldest first
 
@@ -132,9 +162,8 @@ struct Directory {
         return state != IndexState::empty && source == wanted;
     }
     bool is_plausible() const {
-        return run_count <= max_runs && filter_pages <= max_filter_pages &&
-               seal_phase <= SealPhase::purge && open_blocks.is_plausible() &&
-               sealing_blocks.is_plausible() &&
+        return run_count <= max_runs && filter.is_plausible() && seal_phase <= SealPhase::purge &&
+               open_blocks.is_plausible() && sealing_blocks.is_plausible() &&
                (!merge.exists() || uint64{first_merged} + runs_per_merge <= run_count);
     }
 

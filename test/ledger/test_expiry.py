@@ -79,6 +79,22 @@ def test_calls_keep_the_log_level(conn, batch):
     assert 2 * per_hour <= kept <= 3.5 * per_hour
 
 
+def test_calls_soon_find_the_expired_part_of_a_long_log(conn):
+    """A sweep that read every block would get less than half way there."""
+    create(conn, "key_type => 'bigint', remember => '1 h'")
+    conn.execute(
+        f"""INSERT INTO {LOG}
+        SELECT now() - (n BETWEEN 4000 AND 4199)::int * interval '2 h', false, NULL,
+               ARRAY(SELECT generate_series(n * 200, n * 200 + 199))
+        FROM generate_series(0::bigint, 4999) n"""
+    )
+    for first in range(-50_000, 0, 1000):
+        claim_range(conn, first, first + 999)
+    expired = f"SELECT count(*) FROM {LOG} WHERE claimed_at < now() - interval '1 h'"
+    assert conn.value(expired) < 100
+    assert logged_keys(conn) == 1_010_000 + 200 * conn.value(expired)
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -9,8 +9,8 @@ from requirements import skip_unless
 from soak.disk import Disk, can_make_disks
 
 
-def pages_read(conn, statement):
-    fetched = f"SELECT pg_stat_get_xact_blocks_fetched('{LOG}'::regclass)"
+def pages_read(conn, statement, relation=LOG):
+    fetched = f"SELECT pg_stat_get_xact_blocks_fetched('{relation}'::regclass)"
     with conn.transaction():
         before = conn.value(fetched)
         conn.execute(statement)
@@ -72,6 +72,33 @@ def test_the_runs_of_expired_keys_make_room_for_new_ones(conn):
     assert layout(conn).merges > 0
     assert sizes[-1] < 1.2 * sizes[19] and sizes[-1] < 24 * 100_000
     assert claim_range(conn, 290_000, 399_999) == 10_000
+
+
+def test_no_call_has_to_fill_much_of_the_filter(conn):
+    """The filter grows, is crowded by merges and shrinks. Each call also has some known keys."""
+    create(conn)
+    seal_often(conn, "512kB")
+    conn.execute("SET synchronous_commit = off")
+    key = "hashint8extended(i, 1)"
+
+    def call(first, known):
+        numbers = f"""(SELECT generate_series({first}, {first + 199})
+                       UNION ALL SELECT generate_series({known}, {known + 9})) AS n (i)"""
+        answers = f"claim_batch(ARRAY(SELECT {key} FROM {numbers}), 's')"
+        check = f"DO $$BEGIN ASSERT cardinality(array_positions({answers}, true)) = 200; END$$"
+        return pages_read(conn, check, RUNS)
+
+    claim_range(conn, 0, 499_999, key)
+    middle = conn.value("SELECT clock_timestamp()")
+    claim_range(conn, 500_000, 799_999, key)
+    assert problems(conn) == []
+    reads = [call(first, first - 300_000) for first in range(800_000, 1_100_000, 200)]
+    conn.execute(f"DELETE FROM {LOG} WHERE claimed_at < %s", [middle])
+    conn.execute(f"VACUUM {LOG}")
+    assert layout(conn).sealed_entries < 700_000
+    reads += [call(first, first - 300_000) for first in range(1_100_000, 1_250_000, 200)]
+    assert max(reads) < 1500
+    assert problems(conn) == []
 
 
 def test_single_calls_after_a_vacuum_write_no_old_pages(conn):

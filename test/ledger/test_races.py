@@ -4,7 +4,8 @@ import contextlib
 
 import pytest
 
-from ledgers import LOG, QUICK_RECOVERY, claim, create, layout, problems, seal_until
+from ledgers import LOG, QUICK_RECOVERY, RUNS, claim, claim_range, create, create_number_type
+from ledgers import layout, problems, seal_until
 from pgcluster import in_thread
 from requirements import skip_unless
 from soak.breakpoint import Breakpoint, can_trace
@@ -70,3 +71,30 @@ def test_the_latest_row_is_superseded_and_deleted(db, conn):
     conn.execute(tombstone)
     with stopped_in(db, "LogReader::visit", 0, is_new=True, isolation="READ COMMITTED"):
         conn.execute(f"WITH old AS (DELETE FROM {LOG} WHERE forgotten) {tombstone}")
+
+
+def test_vacuum_spares_a_new_run_with_the_id_of_a_dead_one(db, conn):
+    """Another hash function stands for a new version of a collation, which starts the index over."""
+    create_number_type(conn, "SELECT $1::int")
+    conn.execute("SELECT advisory_ingest.drop_stream('s')")
+    create(conn, "key_type => 'number'")
+    claim_range(conn, 1, 6000, "i::text")
+    conn.execute(f"REINDEX INDEX {RUNS}")
+    assert problems(conn) == []
+    conn.execute(f"DELETE FROM {LOG} WHERE ctid < '(1,0)'")
+    kept = conn.value(f"SELECT sum(cardinality(key_1)) FROM {LOG}")
+
+    vacuum = db.connect()
+    vacuum.execute("LOAD 'advisory_ingest'")
+    with Breakpoint(vacuum, "locks::acquire") as point:
+        done = in_thread(vacuum.execute, f"VACUUM {LOG}")
+        point.wait()
+        conn.execute(
+            """CREATE FUNCTION other_hash(number) RETURNS int RETURN -$1::int;
+            UPDATE pg_amproc SET amproc = 'other_hash'::regproc WHERE amproc = 'number_hash'::regproc"""
+        )
+        updated = db.connect()
+        assert problems(updated) == []
+        point.release()
+    done.result()
+    assert claim_range(updated, 1, 6000, "i::text") == 6000 - kept > 0
