@@ -18,9 +18,11 @@ COMMENT ON FUNCTION advisory_ingest.absent IS
 CREATE FUNCTION advisory_ingest.note_input_row(ordinal integer) RETURNS boolean
     LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION advisory_ingest.note_input_row IS 'Internal: tells a stream which row its INSERT is at.';
+CREATE FUNCTION advisory_ingest.input_rows() RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION advisory_ingest.input_rows IS 'Internal: the rows of a stream''s INSERT into a table of Citus.';
 -- Writers call these, whatever the default privileges.
 -- @since 0.2.0
-GRANT EXECUTE ON FUNCTION advisory_ingest.absent, advisory_ingest.note_input_row TO PUBLIC;
+GRANT EXECUTE ON FUNCTION advisory_ingest.absent, advisory_ingest.note_input_row, advisory_ingest.input_rows TO PUBLIC;
 
 CREATE FUNCTION advisory_ingest.create_inlet(name text, stream text, raw boolean DEFAULT false)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'inlet_create';

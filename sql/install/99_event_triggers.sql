@@ -8,7 +8,7 @@ COMMENT ON FUNCTION advisory_ingest.follow_ddl IS
 -- Not for ALTER EXTENSION, which must be able to start while the library is ahead of the database.
 CREATE EVENT TRIGGER advisory_ingest_before ON ddl_command_start
     WHEN TAG IN ('CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'ALTER FOREIGN TABLE',
-                 'ALTER INDEX', 'ALTER TYPE', 'DROP TABLE', 'DROP INDEX', 'DROP EXTENSION')
+                 'ALTER INDEX', 'ALTER TRIGGER', 'ALTER TYPE', 'DROP TABLE', 'DROP INDEX', 'DROP EXTENSION')
     EXECUTE FUNCTION advisory_ingest.follow_ddl();
 -- Each command of the first line can rename a table's column. The others can make an overload or a definition.
 CREATE EVENT TRIGGER advisory_ingest_after ON ddl_command_end

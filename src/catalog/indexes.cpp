@@ -2,7 +2,7 @@
 
 #include "keys/index_key.h"
 #include "server/catalog.h"
-#include "server/statement.h"
+#include "server/neighbours.h"
 
 namespace advisory_ingest {
 
@@ -67,15 +67,6 @@ Oid valid_copy_of(Oid table, Oid index, Snapshot catalogs) {
 bool has_inheritance_children(Oid table) {
     return get_rel_relkind(table) == RELKIND_RELATION &&
            (find_inheritance_children(table, NoLock) != NIL || is_hypertable(table));
-}
-
-bool is_hypertable(Oid table) {
-    return OidIsValid(get_extension_oid("timescaledb", true)) &&
-           run_on_latest(GetUserId(),
-                         "SELECT FROM _timescaledb_catalog.hypertable, pg_class c"
-                         " JOIN pg_namespace n ON n.oid = c.relnamespace"
-                         " WHERE (c.oid, relname, nspname) = ($1, table_name, schema_name)",
-                         {table}) > 0;
 }
 
 } // namespace advisory_ingest

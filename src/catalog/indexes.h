@@ -16,6 +16,5 @@ Oid valid_copy_of(Oid table, Oid index, Snapshot catalogs = nullptr);
 
 // Partitions do not count. A TimescaleDB hypertable does, even before its first chunk.
 bool has_inheritance_children(Oid table);
-bool is_hypertable(Oid table);
 
 } // namespace advisory_ingest

@@ -3,6 +3,7 @@
 #include "keys/collation.h"
 #include "ledger/key_log.h"
 #include "server/catalog.h"
+#include "server/neighbours.h"
 
 namespace advisory_ingest {
 
@@ -158,6 +159,7 @@ void require_unaltered_writes(const char *counter, Relation table) {
 }
 
 const Counter &Counter::named(Datum name) {
+    require_coordinator();
     return cached_by_name<Counter>(kind, name, load);
 }
 

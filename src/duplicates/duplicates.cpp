@@ -3,6 +3,7 @@
 #include "catalog/guard_definition.h"
 #include "keys/index_key.h"
 #include "server/catalog.h"
+#include "server/neighbours.h"
 #include "server/rights.h"
 #include "server/row_security.h"
 #include "server/scopes.h"
@@ -182,6 +183,9 @@ int64 count_duplicate_rows(Oid index) {
 }
 
 uint64 run_as_owner(Oid table, const char *statement, const char *search_path) {
+    // The clean-up knows a row by its place, which is not unique among shards.
+    if (is_citus_table(table))
+        require_own_rows(table, "remove_duplicates");
     uint64 rows = 0;
     const auto run = [&] {
         set_locally("search_path", search_path);

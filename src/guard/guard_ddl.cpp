@@ -8,6 +8,7 @@
 #include "guard/skipping.h"
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
+#include "server/neighbours.h"
 #include "server/parse_trees.h"
 #include "server/table_scan.h"
 
@@ -59,7 +60,18 @@ Vector<GuardDefinition> guards_over(Oid table, Lock lock) {
     return guards;
 }
 
+// The names pair the triggers and order them. Citus renames them when it takes over a local table.
+void refuse_to_rename_trigger(const RenameStmt &command) {
+    for (const GuardDefinition &guard : guards_of(find_own_relation(command.relation)))
+        if (contains(guard.trigger_names(), std::string_view(command.subname)))
+            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                    errmsg("cannot rename a trigger of guard \"%s\"", guard.index),
+                    has_citus() ? errdetail("A guarded table cannot become a Citus table.") : 0);
+}
+
 void follow_rename(const RenameStmt &command) {
+    if (command.renameType == OBJECT_TRIGGER)
+        refuse_to_rename_trigger(command);
     if (command.renameType == OBJECT_INDEX || command.renameType == OBJECT_TABLE)
         if (const std::optional<GuardDefinition> guard = find_own_guard(command.relation))
             rename_index_of(*guard, command.newname);

@@ -3,6 +3,7 @@
 #include "catalog/indexes.h"
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
+#include "server/neighbours.h"
 #include "server/rights.h"
 #include "server/statement.h"
 
@@ -57,6 +58,7 @@ void check_guardable(const GuardDefinition &guard, Oid index_id) {
     Relation index = index_open(index_id, NoLock);
     if (has_inheritance_children(guard.table))
         raise_inheritance(guard.index);
+    require_own_rows(guard.table, "a guard");
     if (!index->rd_index->indisvalid)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("index \"%s\" is not valid", guard.index),

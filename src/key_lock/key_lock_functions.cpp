@@ -1,5 +1,6 @@
 // The SQL functions for key locks.
 #include "key_lock/key_locks.h"
+#include "server/neighbours.h"
 #include "server/result.h"
 
 using namespace advisory_ingest;
@@ -22,6 +23,7 @@ KeyNamespace namespace_argument(FunctionCallInfo fcinfo, int number) {
 }
 
 bool lock(FunctionCallInfo fcinfo, KeyNamespace::Waiting waiting) {
+    require_coordinator();
     return namespace_argument(fcinfo, 1).lock(Argument::batch(fcinfo, 0, "keys"), waiting);
 }
 

@@ -1,6 +1,7 @@
 #include "keyed_rows/keyed_rows.h"
 
 #include "catalog/indexes.h"
+#include "server/neighbours.h"
 #include "server/rights.h"
 
 namespace advisory_ingest::keyed_rows {
@@ -60,10 +61,7 @@ KeyedRows::KeyedRows(Dependencies &dependencies, Oid table, Oid named_index, IdA
     if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("\"%s\" is not a table", RelationGetRelationName(relation)));
-    if (is_hypertable(table))
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("cannot look for keys in the chunks of hypertable \"%s\"",
-                       RelationGetRelationName(relation)));
+    require_own_rows(table, "get-or-create and upsert_rows");
     description_ = CreateTupleDescCopy(RelationGetDescr(relation));
     identity_ = RowIdentity::of(relation);
     table_ = create<KeyedTable>(

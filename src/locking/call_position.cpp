@@ -5,6 +5,7 @@
 // row. There a call could spend its key for a row that is then dropped, or answer "no" to itself.
 // So these functions have a planner support function, which sees each query that calls them.
 #include "server/catalog.h"
+#include "server/neighbours.h"
 
 namespace advisory_ingest {
 
@@ -106,6 +107,7 @@ public:
     }
 
     void check() const {
+        check_shards();
         check_conditions();
         check_sources();
         check_output();
@@ -161,6 +163,13 @@ private:
                (sources_ == 0 && !IsA(condition, Const));
     }
 
+    // This is only a part of the user's query, whose rest may drop rows.
+    void check_shards() const {
+        for (const RangeTblEntry *source : items<RangeTblEntry>(query_.rtable))
+            if (source->rtekind == RTE_RELATION && is_citus_shard(source->relid))
+                raise_call_in_shard();
+    }
+
     void check_conditions() const {
         for (Node *condition : conditions_) {
             if (!calls_.finds_in(condition))
@@ -196,13 +205,15 @@ private:
     // A function in FROM keeps its result, but a subquery can be run again.
     void check_source(int index, const RangeTblEntry &source) const {
         auto *functions = reinterpret_cast<Node *>(source.functions);
-        if (!calls_.finds_in(source.subquery) && !calls_.finds_in(source.values_lists) &&
+        // Citus keeps numbers of its own in that field of a table's entry.
+        auto *values =
+            reinterpret_cast<Node *>(source.rtekind == RTE_VALUES ? source.values_lists : NIL);
+        if (!calls_.finds_in(source.subquery) && !calls_.finds_in(values) &&
             !calls_.finds_in(functions))
             return;
         const bool is_lateral =
             source.lateral &&
-            (contain_vars_of_level(functions, 0) ||
-             contain_vars_of_level(reinterpret_cast<Node *>(source.values_lists), 0) ||
+            (contain_vars_of_level(functions, 0) || contain_vars_of_level(values, 0) ||
              contain_vars_of_level(reinterpret_cast<Node *>(source.subquery), 1));
         const bool runs_once = functions != nullptr && !is_lateral;
         const bool has_one_row = runs_once ? !expression_returns_set(functions)

@@ -1,5 +1,8 @@
 #include "server/insertion.h"
 
+#include "server/catalog.h"
+#include "server/neighbours.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -12,6 +15,24 @@ constexpr const char *input_name = "input_rows";
 // With progress, each input row has its ordinal, and one more that is not inserted marks the end.
 constexpr int32 after_last_row = -1;
 Progress *running = nullptr;
+
+// Citus runs the SELECT in an executor of its own, which knows no named tuplestore. So there the
+// rows are the result of a function, whose first caller takes them.
+struct OfferedRows {
+    Tuplestorestate *rows;
+    TupleDesc description;
+} offered;
+
+// advisory_ingest.input_rows() AS (c0 type, ...)
+const char *input_function(TupleDesc input) {
+    return psprintf("advisory_ingest.input_rows() AS (%s)",
+                    comma_list(live_columns(input), [](const auto *column) {
+                        return psprintf("%s %s", NameStr(column->attname),
+                                        format_type_extended(column->atttypid, -1,
+                                                             FORMAT_TYPE_TYPEMOD_GIVEN |
+                                                                 FORMAT_TYPE_FORCE_QUALIFY));
+                    }));
+}
 
 // Spares a batch of large values a copy of itself. Only for types that can be toasted: the
 // functions of others would take the reference for the value.
@@ -36,6 +57,22 @@ SQL_FUNCTION(note_input_row) {
         running->row = ordinal;
     PG_RETURN_BOOL(ordinal != after_last_row);
 }
+
+// The executor compares the description with the call's, and frees both it and the rows.
+SQL_FUNCTION(input_rows) {
+    auto *result = reinterpret_cast<ReturnSetInfo *>(fcinfo->resultinfo);
+    if (offered.rows == nullptr || result == nullptr ||
+        (result->allowedModes & SFRM_Materialize_Preferred) == 0)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("input_rows() is only for a stream's own INSERT"));
+    result->returnMode = SFRM_Materialize;
+    result->setDesc = CreateTupleDescCopy(offered.description);
+    result->setResult = std::exchange(offered.rows, nullptr);
+    return 0;
+}
+
+InsertPlans::InsertPlans(Oid table, std::span<const Column> columns)
+    : table_(table), columns_(columns), is_remote_(is_citus_table(table)) {}
 
 InsertPlan InsertPlans::make_plan(const InsertForm &form) const {
     Vector<int> used;
@@ -64,18 +101,22 @@ InsertPlan InsertPlans::make_plan(const InsertForm &form) const {
                        comma_list(used, [&](int) { return psprintf("$%d", ++parameter); }))
             : psprintf("(%s) SELECT %s FROM %s%s", names,
                        comma_list(used, [](int column) { return psprintf("c%d", column); }),
-                       input_name,
+                       is_remote_ ? input_function(input) : input_name,
                        form.has_progress ? " WHERE advisory_ingest.note_input_row(ordinal)" : "");
+    // Without one Citus copies rows straight into the shards, and their errors lose their SQLSTATE.
+    const char *ending = is_remote_ && form.ending[0] == '\0' ? " RETURNING NULL" : form.ending;
     return {{bms_copy(form.columns), form.is_single, form.ending, form.has_progress},
             used,
             input,
-            Statement::make(psprintf("INSERT INTO %s AS target %s%s", qualified_name(table_),
-                                     source, form.ending),
-                            types)};
+            Statement::make(
+                psprintf("INSERT INTO %s AS target %s%s", qualified_name(table_), source, ending),
+                types),
+            is_remote_};
 }
 
 InsertPlan InsertPlans::plan_for(const InsertForm &form) {
     Assert(form.is_single || !bms_is_empty(form.columns));
+    Assert(!is_remote_ || !(form.is_single || form.has_progress));
     for (const InsertPlan &plan : plans_)
         if (plan.form.is_single == form.is_single && plan.form.has_progress == form.has_progress &&
             bms_equal(plan.form.columns, form.columns) &&
@@ -103,7 +144,18 @@ void Insertion::store_row() {
     tuplestore_putvalues(rows_, plan_.input, values_.data(), nulls_.data());
 }
 
+void Insertion::run_remote(DestReceiver &receiver) {
+    const OfferedRows outer = std::exchange(offered, {rows_, plan_.input});
+    PG_TRY();
+    { plan_.statement->run_into(receiver, {}, {}); }
+    PG_FINALLY();
+    { offered = outer; }
+    PG_END_TRY();
+}
+
 void Insertion::run_into(DestReceiver &receiver, Progress *progress) {
+    if (plan_.is_remote)
+        return run_remote(receiver);
     if (plan_.form.is_single) {
         plan_.statement->run_into(receiver, values_, nulls_);
         return;

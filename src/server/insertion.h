@@ -26,6 +26,7 @@ struct InsertPlan {
     std::span<const int> columns; // those of the form, in order
     TupleDesc input;
     Statement *statement;
+    bool is_remote;
 };
 
 // The statements for one table. They last as long as the memory context in which this was made.
@@ -36,7 +37,12 @@ public:
         Oid type; // of the values that will be given
     };
     // A form's columns are indexes into these.
-    InsertPlans(Oid table, std::span<const Column> columns) : table_(table), columns_(columns) {}
+    InsertPlans(Oid table, std::span<const Column> columns);
+
+    // Whether other servers store the rows, as for a table of Citus. Then no form may have
+    // progress, since their errors come late, nor be single: Citus commits one row on its worker
+    // first, and uses two phases only for the rows of a query.
+    bool is_remote() const { return is_remote_; }
 
     // The result may last only as long as the current memory context.
     InsertPlan plan_for(const InsertForm &form);
@@ -46,6 +52,7 @@ private:
 
     Oid table_;
     std::span<const Column> columns_;
+    bool is_remote_;
     Vector<InsertPlan> plans_;
     MemoryContext context_ = CurrentMemoryContext;
 };
@@ -80,6 +87,7 @@ public:
 private:
     void store_row();
     void run_into(DestReceiver &receiver, Progress *progress);
+    void run_remote(DestReceiver &receiver);
 
     InsertPlan plan_;
     std::span<Datum> values_;

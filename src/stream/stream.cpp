@@ -1,6 +1,7 @@
 #include "stream/stream.h"
 
 #include "server/catalog.h"
+#include "server/neighbours.h"
 #include "stream/digest.h"
 #include "stream/rejects.h"
 
@@ -75,6 +76,7 @@ Stream *load(LedgerName name, Dependencies &dependencies) {
 } // namespace
 
 const Stream &Stream::named(Datum name) {
+    require_coordinator();
     return cached_by_name<Stream>("stream", name, load);
 }
 

@@ -2,6 +2,7 @@
 
 #include "catalog/inheritance.h"
 #include "server/catalog.h"
+#include "server/neighbours.h"
 #include "server/parse_trees.h"
 #include "stream/inlet_setup.h"
 #include "stream/learn.h"
@@ -167,6 +168,21 @@ void follow_dropped_column(Oid table, const char *column) {
     }
 }
 
+// Citus converts a table by copying it, dropping it with CASCADE and renaming the copy. All that
+// shows of this here is a DROP within another statement.
+void refuse_conversion(const DropStmt &command, const RangeVar *table) {
+    if (command.behavior != DROP_CASCADE || !has_citus() || ActivePortal == nullptr ||
+        std::string_view(GetCommandTagName(ActivePortal->commandTag)).starts_with("DROP "))
+        return;
+    for (const LedgerDefinition &stream : streams_by_name(table))
+        ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+                errmsg("cannot drop table \"%s\" here because it is the target of stream \"%s\"",
+                       table->relname, stream.name),
+                errdetail("Citus replaces a table that it converts, and the stream would be lost."),
+                errhint("Drop the stream, convert the table and create the stream again, in one "
+                        "transaction."));
+}
+
 // The server drops a link with its table. A stream goes with its target.
 void follow_dropped_link(Oid pages, std::string_view link) {
     for (const LedgerDefinition &ledger : LedgerDefinition::of_table(pages)) {
@@ -189,8 +205,10 @@ void before_command(Node *command) {
     else if (changes_columns(command))
         lock_inlets_of(castNode(AlterTableStmt, command)->relation);
     else if (IsA(command, DropStmt) && castNode(DropStmt, command)->removeType == OBJECT_TABLE)
-        for (List *name : items<List>(castNode(DropStmt, command)->objects))
+        for (List *name : items<List>(castNode(DropStmt, command)->objects)) {
+            refuse_conversion(*castNode(DropStmt, command), makeRangeVarFromNameList(name));
             lock_inlets_of(makeRangeVarFromNameList(name));
+        }
 }
 
 void after_command(Node *command) {

@@ -1,5 +1,6 @@
 #include "stream/target_table.h"
 
+#include "keys/hash_sort.h"
 #include "server/catalog.h"
 #include "server/rights.h"
 #include "server/scopes.h"
@@ -64,16 +65,64 @@ std::span<AttrNumber> find_arbiter(Relation table, std::span<const SettableColum
     return best;
 }
 
-// Whether a row of RETURNING has that key.
-bool returns_key(TupleTableSlot *row, Key key, KeyShape shape) {
-    slot_getallattrs(row);
-    for (size_t i = 0; i < key.size(); i++) {
-        const KeyColumn &column = shape.columns[i];
-        if (row->tts_isnull[i] || !column.equal(column.untoasted(row->tts_values[i]), key[i]))
-            return false;
+// Finds the keys of RETURNING among those that were sent. They come in that order from one server,
+// with gaps for conflicts, and shard by shard from Citus.
+class SentKeys {
+public:
+    SentKeys(Keys keys, std::span<const uint32> chosen, KeyShape shape)
+        : keys_(keys), chosen_(chosen), shape_(shape), returned_(allocate<Datum>(shape.width())) {}
+
+    // Its place in chosen.
+    std::optional<size_t> find(TupleTableSlot *row) {
+        slot_getallattrs(row);
+        for (size_t i = 0; i < returned_.size(); i++) {
+            if (row->tts_isnull[i])
+                return std::nullopt;
+            returned_[i] = shape_.columns[i].untoasted(row->tts_values[i]);
+        }
+        if (next_ < chosen_.size() && is_at(next_))
+            return next_++;
+        for (const Place &place :
+             std::ranges::equal_range(by_hash(), shape_.hash(returned_, 0), {}, &Place::hashed))
+            if (is_at(place.index)) {
+                next_ = place.index + 1;
+                return place.index;
+            }
+        return std::nullopt;
     }
-    return true;
-}
+
+private:
+    struct Place {
+        uint64 hashed;
+        size_t index;
+
+        uint64 hash() const { return hashed; }
+        bool operator<(const Place &other) const { return hashed < other.hashed; }
+    };
+
+    bool is_at(size_t index) const { return shape_.equal(returned_, keys_[chosen_[index]]); }
+
+    std::span<const Place> by_hash() {
+        if (places_.empty())
+            in_context(context_, [&] {
+                places_ = allocate<Place>(chosen_.size());
+                for (size_t i = 0; i < chosen_.size(); i++) {
+                    CHECK_FOR_INTERRUPTS();
+                    places_[i] = {shape_.hash(keys_[chosen_[i]], 0), i};
+                }
+                sort_by_hash(places_, 64);
+            });
+        return places_;
+    }
+
+    Keys keys_;
+    std::span<const uint32> chosen_;
+    KeyShape shape_;
+    std::span<Datum> returned_;
+    std::span<Place> places_;
+    size_t next_ = 0;
+    MemoryContext context_ = CurrentMemoryContext;
+};
 
 } // namespace
 
@@ -179,24 +228,19 @@ Bitmapset *Target::columns_sent(const Rows &rows, std::span<const uint32> chosen
 std::span<bool> Target::insert(const Rows &rows, std::span<const uint32> chosen, Keys keys,
                                KeyShape shape, Progress *progress) const {
     // A rule's queries read the rows in their own way.
-    const bool has_progress = progress != nullptr && !has_rules_;
+    const bool has_progress = progress != nullptr && !has_rules_ && !plans_->is_remote();
     const Bitmapset *columns = columns_sent(rows, chosen);
     const std::span<bool> inserted = allocate<bool>(chosen.size());
     const auto attempt = [&](bool skips_conflicts) {
         std::ranges::fill(inserted, !skips_conflicts);
-        // Keys come back in the order of their rows.
-        size_t next = 0;
+        SentKeys sent(keys, chosen, shape);
         size_t returned = 0;
         const auto note_returned = [&](TupleTableSlot *row) {
-            while (next < chosen.size() && !returns_key(row, keys[chosen[next]], shape)) {
-                CHECK_FOR_INTERRUPTS();
-                next++;
-            }
-            if (next < chosen.size())
-                inserted[next++] = true;
+            if (const std::optional<size_t> place = sent.find(row))
+                inserted[*place] = true;
             returned++;
         };
-        const InsertForm form{columns, chosen.size() == 1 && !has_progress,
+        const InsertForm form{columns, chosen.size() == 1 && !has_progress && !plans_->is_remote(),
                               skips_conflicts ? skip_conflicts_ : "", has_progress};
         with_spi([&] { gather(form, rows, chosen).run(note_returned, progress); });
 

@@ -131,6 +131,14 @@ def test_a_new_type_that_parts_old_duplicates_must_not_make_new_ones(conn, kind,
         conn.execute(f"ALTER TABLE t ALTER k TYPE {change}")
 
 
+@pytest.mark.parametrize("which", ["min", "max"])
+def test_a_guards_triggers_keep_their_names(conn, which):
+    conn.execute(f"{PLAIN}; {guard()}")
+    name = conn.value(f"SELECT {which}(tgname::text) FROM pg_trigger WHERE tgrelid = 't'::regclass")
+    with pytest.raises(errors.FeatureNotSupported, match='guard "t_k"'):
+        conn.execute(f'ALTER TRIGGER "{name}" ON t RENAME TO other')
+
+
 def test_a_new_type_must_not_rename_the_guarded_index_of_a_partition(conn):
     conn.execute(
         f"""{PARTITIONED}; CREATE INDEX ON t (k); ALTER INDEX t0_k_idx RENAME TO own;
