@@ -118,7 +118,7 @@ def upserts(
     keys: Keys = UUID,
     stored: int = 300_000,
 ) -> Load:
-    calls = whole_rounds(size(min(12_000, 160_000 // batch)), 4)
+    calls = whole_rounds(size(min(20_000, 300_000 // batch)), 4)
     table = f"{PARTITIONS} partitions, guarded" if is_guarded else "unique index"
     return Load(
         name=f"upsert/{name}",
@@ -128,7 +128,7 @@ def upserts(
         rows_per_transaction=batch,
         ours=Side(
             "`upsert_rows`",
-            "SELECT count(*) FROM upsert_rows(NULL::t, (SELECT events FROM batches WHERE n = :n), 'version')",
+            "SELECT count(*) FROM batches, upsert_rows(NULL::t, events, 'version') WHERE n = :n",
             GUARD if is_guarded else UNIQUE_INDEX,
             CHECK,
         ),

@@ -29,13 +29,36 @@ Buffer lock_if_right_leaf(Relation index, BTScanInsert search, BlockNumber block
     return InvalidBuffer;
 }
 
-bool leaf_may_hold(Relation index, BTScanInsert search, Page page) {
+// The entry at that offset has the key, and no earlier leaf does.
+void find_sole_row(Relation index, BTScanInsert search, Page page, OffsetNumber at,
+                   ItemPointer sole_row) {
+    const BTPageOpaqueData *links = BTPageGetOpaque(page);
+    const OffsetNumber last = PageGetMaxOffsetNumber(page);
+    while (at > P_FIRSTDATAKEY(links) && _bt_compare(index, search, page, at - 1) == 0)
+        at--;
+    IndexTuple sole = nullptr;
+    do {
+        // A primary's marks do not hold for a standby's snapshots.
+        if (ItemIdIsDead(PageGetItemId(page, at)) && !TransactionStartedDuringRecovery())
+            continue;
+        if (sole != nullptr)
+            return;
+        sole = reinterpret_cast<IndexTuple>(PageGetItem(page, PageGetItemId(page, at)));
+    } while (++at <= last && _bt_compare(index, search, page, at) == 0);
+    if (sole != nullptr && !BTreeTupleIsPosting(sole) &&
+        (at <= last || P_RIGHTMOST(links) || _bt_compare(index, search, page, P_HIKEY) < 0))
+        *sole_row = sole->t_tid;
+}
+
+bool leaf_may_hold(Relation index, BTScanInsert search, Page page, ItemPointer sole_row) {
     const BTPageOpaqueData *links = BTPageGetOpaque(page);
     const OffsetNumber end = OffsetNumberNext(PageGetMaxOffsetNumber(page));
     OffsetNumber low = P_FIRSTDATAKEY(links);
     for (OffsetNumber high = end; low < high;) {
         const OffsetNumber middle = std::midpoint(low, high);
         const int32 order = _bt_compare(index, search, page, middle);
+        if (order == 0 && sole_row != nullptr)
+            find_sole_row(index, search, page, middle, sole_row);
         if (order == 0)
             return true;
         if (order > 0)
@@ -68,7 +91,7 @@ BTScanInsert search_for(Relation index, IndexTuple entry) {
 
 } // namespace
 
-bool BTreePeek::may_hold(Relation index, IndexKey key, uint64 hash) {
+bool BTreePeek::may_hold(Relation index, IndexKey key, uint64 hash, ItemPointer sole_row) {
     BTScanInsert search = search_for(index, nullptr);
     search->keysz = static_cast<int>(key.size());
     for (size_t i = 0; i < key.size(); i++) {
@@ -92,7 +115,8 @@ bool BTreePeek::may_hold(Relation index, IndexKey key, uint64 hash) {
         keys_are_close_ = std::exchange(last_leaf_, block) == block;
         last_index_ = RelationGetRelid(index);
     }
-    const bool found = BufferIsValid(leaf) && leaf_may_hold(index, search, BufferGetPage(leaf));
+    const bool found =
+        BufferIsValid(leaf) && leaf_may_hold(index, search, BufferGetPage(leaf), sole_row);
     if (BufferIsValid(leaf))
         _bt_relbuf(index, leaf);
     pfree(search);

@@ -10,7 +10,8 @@ namespace advisory_ingest {
 class BTreePeek {
 public:
     // False only if the index had no such entry, live or dead, at some moment during the call.
-    bool may_hold(Relation index, IndexKey key, uint64 hash);
+    // If it had just one that is not marked dead, and sole_row is given, that is set to its row.
+    bool may_hold(Relation index, IndexKey key, uint64 hash, ItemPointer sole_row = nullptr);
     // For when the index may have been rebuilt or truncated.
     void forget_last_leaf() { last_index_ = InvalidOid; }
 

@@ -19,6 +19,7 @@ public:
 
 private:
     enum class Sight { shown, hidden, absent };
+    static constexpr int shortest_run = 3;
 
     const WantedRow &current() const { return call_.wanted(pending_.front()); }
 
@@ -50,11 +51,13 @@ private:
         in_scratch(call_.key_scratch_, [&] {
             CHECK_FOR_INTERRUPTS();
             const IndexKey key = current().key;
-            if (rows_.last_key_was_new && !last_seen_)
+            if (rows_.new_keys_in_a_row == shortest_run && !last_seen_)
                 claim_if_plainly_new(key);
             while (!claim_) {
                 const Sight sight = look_up(key);
-                rows_.last_key_was_new = sight == Sight::absent;
+                rows_.new_keys_in_a_row = sight == Sight::absent
+                                              ? std::min(rows_.new_keys_in_a_row + 1, shortest_run)
+                                              : 0;
                 if (sight == Sight::shown)
                     return;
                 if (sight == Sight::hidden || !may_insert(table_.table()))

@@ -214,13 +214,8 @@ bool KeyedRows::is_older(const Found &left, const Found &right) const {
     return left.place < right.place;
 }
 
-std::optional<KeyedRows::Found> KeyedRows::read_if_visible(const Partition &partition,
-                                                           Relation relation,
-                                                           ItemPointerData position,
-                                                           TupleTableSlot *slot) const {
-    // Unlike a bare visibility test, this counts as a read under SERIALIZABLE.
-    if (!table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), slot))
-        return std::nullopt;
+KeyedRows::Found KeyedRows::read_found(const Partition &partition, Relation relation,
+                                       TupleTableSlot *slot) const {
     const bool is_superseded = IsolationUsesXactSnapshot() &&
                                !table_tuple_satisfies_snapshot(relation, slot, SnapshotSelf);
     HeapTuple tuple = ExecCopySlotHeapTuple(slot);
@@ -235,7 +230,7 @@ std::optional<KeyedRows::Found> KeyedRows::read_if_visible(const Partition &part
     }
     const Row row{allocate<Datum>(description_->natts), allocate<bool>(description_->natts)};
     heap_deform_tuple(tuple, layout, row.values.data(), row.nulls.data());
-    return Found{row, {partition.table, position}, partition.is_detaching, is_superseded};
+    return {row, {partition.table, slot->tts_tid}, partition.is_detaching, is_superseded};
 }
 
 Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
@@ -245,11 +240,10 @@ Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
         rows.clear();
     };
     const auto visit = [&](const Partition &partition, Relation relation, TupleTableSlot *version) {
-        if (const auto found = read_if_visible(partition, relation, version->tts_tid, version))
-            rows.push_back(*found);
+        rows.push_back(read_found(partition, relation, version));
         return true;
     };
-    table_->for_each_version({.key = key, .is_likely_present = !last_key_was_new}, start, visit);
+    table_->for_each_version({.key = key, .shown_by = GetActiveSnapshot()}, start, visit);
     std::ranges::sort(rows, [&](auto &left, auto &right) { return is_older(left, right); });
     return rows;
 }
@@ -257,20 +251,19 @@ Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
 Vector<KeyedRows::Found> KeyedRows::find_at(const Place &place, IndexKey key) const {
     Relation relation = table_open(place.partition, NoLock);
     TupleTableSlot *slot = table_slot_create(relation, nullptr);
-    const std::optional<Found> found =
-        read_if_visible(table_->partition(place.partition), relation, place.position, slot);
+    Vector<Found> rows;
+    if (ItemPointerData position = place.position;
+        table_tuple_fetch_row_version(relation, &position, GetActiveSnapshot(), slot))
+        rows.push_back(read_found(table_->partition(place.partition), relation, slot));
     ExecDropSingleTupleTableSlot(slot);
     table_close(relation, NoLock);
-
-    Vector<Found> rows;
-    if (!found)
+    if (rows.empty())
         return rows;
+
     // A trigger can have changed the key.
     for (const Input &input : inputs_)
-        set_input(input.number, found->row[input.number]);
-    if (table_->rules().same(keys_->key_of(scratch_row_), key))
-        rows.push_back(*found);
-    return rows;
+        set_input(input.number, rows[0].row[input.number]);
+    return table_->rules().same(keys_->key_of(scratch_row_), key) ? rows : Vector<Found>();
 }
 
 NullableDatum KeyedRows::result_for(const Row &row, Returning returning) const {

@@ -87,15 +87,15 @@ public:
     // another writer has put in the unique index first.
     InsertPlan insert_plan(const WantedRow &first, bool is_single, Returning returning) const;
 
-    mutable bool last_key_was_new = false;
+    // How many look-ups in a row have missed, up to the few that make a run.
+    mutable int new_keys_in_a_row = 0;
 
 private:
     void read_index(Relation table, Relation index, bool nulls_distinct);
     void plan_inserts(Relation table, Relation index);
     WantedRow with_key(std::span<Cell> cells, const Position &position) const;
     void set_input(AttrNumber number, NullableDatum value) const;
-    std::optional<Found> read_if_visible(const Partition &partition, Relation relation,
-                                         ItemPointerData position, TupleTableSlot *slot) const;
+    Found read_found(const Partition &partition, Relation relation, TupleTableSlot *slot) const;
     bool is_older(const Found &left, const Found &right) const;
 
     KeyedTable *table_;

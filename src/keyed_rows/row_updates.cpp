@@ -10,8 +10,7 @@ RowUpdates::OpenPartition RowUpdates::open(Oid partition) {
     if (index == partitions_.size() || partitions_[index].oid != partition) {
         in_context(context_, [&] {
             Relation relation = table_open(partition, RowExclusiveLock);
-            const auto [scope, compared] =
-                UpdatePlans::scope_of(RelationGetRelid(table_), partition);
+            const auto [scope, compared] = UpdatePlans::scope_of(keyed_, partition);
             partitions_.push_back(
                 {partition, relation, table_slot_create(relation, nullptr), scope, compared});
         });

@@ -9,7 +9,7 @@ namespace advisory_ingest::keyed_rows {
 // For one call. Allocates in the context in which it was made.
 class RowUpdates {
 public:
-    explicit RowUpdates(Relation table) : table_(table) {}
+    RowUpdates(const KeyedTable &keyed, Relation table) : keyed_(keyed), table_(table) {}
 
     // Waits for whoever is writing the row. False if that has updated, moved or deleted it.
     bool lock(const Place &place);
@@ -44,6 +44,7 @@ private:
     OpenPartition open(Oid partition);
     void run_statement(std::span<const Update> updates, OnUpdated on_updated);
 
+    const KeyedTable &keyed_;
     Relation table_;
     MemoryContext context_ = CurrentMemoryContext;
     Vector<OpenPartition> partitions_; // by OID

@@ -131,11 +131,12 @@ UpdatePlans &UpdatePlans::of(Oid table) {
     });
 }
 
-std::pair<Oid, const Bitmapset *> UpdatePlans::scope_of(Oid table, Oid partition) {
+std::pair<Oid, const Bitmapset *> UpdatePlans::scope_of(const KeyedTable &keyed, Oid partition) {
+    const Oid table = keyed.table();
     std::pair<Oid, const Bitmapset *> scope{partition, nullptr};
     Bitmapset *keys = nullptr;
     for (Oid level = partition; level != table;) {
-        level = get_partition_parent(level, true);
+        level = keyed.partitions().parents.size() == 1 ? table : get_partition_parent(level, true);
         Relation parent = table_open(level, AccessShareLock);
         const PartitionKeyData &key = *RelationGetPartitionKey(parent);
         for (const AttrNumber number : std::span(key.partattrs, key.partnatts))

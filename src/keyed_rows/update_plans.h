@@ -13,7 +13,7 @@
 // the statement also compares the partition key with the row's, by which the executor prunes.
 #pragma once
 
-#include "server/cache.h"
+#include "probe/keyed_table.h"
 #include "server/statement.h"
 
 namespace advisory_ingest::keyed_rows {
@@ -41,7 +41,7 @@ public:
     static UpdatePlans &of(Oid table);
 
     // A partition's scope, and the columns to compare wherever they are not null.
-    static std::pair<Oid, const Bitmapset *> scope_of(Oid table, Oid partition);
+    static std::pair<Oid, const Bitmapset *> scope_of(const KeyedTable &keyed, Oid partition);
 
     // The result may last only as long as the current memory context.
     UpdatePlan plan_for(Relation table, const UpdateForm &form);

@@ -55,7 +55,8 @@ private:
 class Upsert {
 public:
     Upsert(const KeyedRows &rows, const char *newer)
-        : rows_(rows), call_(rows, Returning::row), table_(call_.relation()), updates_(table_) {
+        : rows_(rows), call_(rows, Returning::row), table_(call_.relation()),
+          updates_(rows.table(), table_) {
         const Oid table = RelationGetRelid(table_);
         if (!table_->rd_islocaltemp)
             PreventCommandIfReadOnly("upsert_rows()");

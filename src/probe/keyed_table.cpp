@@ -113,16 +113,23 @@ const Partition *KeyedTable::for_each_index(const KeySearch &search, VisitIndex 
     CHECK_FOR_INTERRUPTS();
     const uint64 key_hash = hash(search.key);
     const auto [candidates, likely, list_number] = shared_->map.candidates(keys_, key_hash);
-    const size_t without_peek = search.is_likely_present && candidates.size() == 1 ? 1 : likely;
+    // Under an MVCC snapshot, a peek that finds one entry spares the scan.
+    const bool wants_row = search.shown_by != nullptr;
+    const size_t without_peek = wants_row                                            ? 0
+                                : search.is_likely_present && candidates.size() == 1 ? 1
+                                                                                     : likely;
     for (size_t i = 0; i < candidates.size(); i++) {
         const Partition &partition = candidates[i];
         const bool is_locked = partition.index == search.locked_index;
         if (!is_locked && !try_lock(partition.index, list_number))
             return &partition;
         Relation index = index_open(partition.index, NoLock);
-        const Step step = i < without_peek || shared_->peek.may_hold(index, search.key, key_hash)
-                              ? visit(partition, index, list_number)
-                              : Step::next;
+        ItemPointerData sole_row{};
+        const Step step =
+            i < without_peek || shared_->peek.may_hold(index, search.key, key_hash,
+                                                       wants_row ? &sole_row : nullptr)
+                ? visit(partition, index, list_number, sole_row)
+                : Step::next;
         index_close(index, is_locked ? NoLock : AccessShareLock);
         if (step != Step::next)
             return step == Step::blocked ? &partition : nullptr;
@@ -130,20 +137,34 @@ const Partition *KeyedTable::for_each_index(const KeySearch &search, VisitIndex 
     return nullptr;
 }
 
-// Its snapshot takes no predicate locks, so a serializable caller's probes conflict with nobody.
-KeyedTable::Step KeyedTable::scan(const Partition &partition, Relation index, IndexKey key,
+// The index gets no predicate locks, so a serializable caller's probes conflict with nobody. A row
+// that shown_by shows counts as read.
+KeyedTable::Step KeyedTable::scan(const Partition &partition, Relation index,
+                                  const KeySearch &search, ItemPointerData sole_row,
                                   Visit visit) const {
     Relation table = table_open(partition.table, NoLock);
     TupleTableSlot *row = table_slot_create(table, nullptr);
-    SnapshotData not_vacuumable{};
-    InitNonVacuumableSnapshot(not_vacuumable, GlobalVisTestFor(table));
-    const int width = static_cast<int>(key.size());
-    IndexScanDesc scan = compat::begin_index_scan(table, index, &not_vacuumable, width);
-    index_rescan(scan, rules().scan_keys(key).data(), width, nullptr, 0);
     bool goes_on = true;
-    while (goes_on && index_getnext_slot(scan, ForwardScanDirection, row))
-        goes_on = visit(partition, table, row);
-    index_endscan(scan);
+    if (ItemPointerIsValid(&sole_row)) {
+        // Should vacuum have given the place to another row, that is too new for the snapshot.
+        IndexFetchTableData *fetch = table_index_fetch_begin(table);
+        bool has_more = false;
+        if (table_index_fetch_tuple(fetch, &sole_row, search.shown_by, row, &has_more, nullptr))
+            goes_on = visit(partition, table, row);
+        table_index_fetch_end(fetch);
+    } else {
+        SnapshotData not_vacuumable{};
+        InitNonVacuumableSnapshot(not_vacuumable, GlobalVisTestFor(table));
+        const int width = static_cast<int>(search.key.size());
+        IndexScanDesc scan = compat::begin_index_scan(table, index, &not_vacuumable, width);
+        index_rescan(scan, rules().scan_keys(search.key).data(), width, nullptr, 0);
+        while (goes_on && index_getnext_slot(scan, ForwardScanDirection, row))
+            if (ItemPointerData position = row->tts_tid;
+                search.shown_by == nullptr ||
+                table_tuple_fetch_row_version(table, &position, search.shown_by, row))
+                goes_on = visit(partition, table, row);
+        index_endscan(scan);
+    }
     ExecDropSingleTupleTableSlot(row);
     table_close(table, AccessShareLock);
     return goes_on ? Step::next : Step::stop;
@@ -151,9 +172,11 @@ KeyedTable::Step KeyedTable::scan(const Partition &partition, Relation index, In
 
 void KeyedTable::for_each_version(const KeySearch &search, FunctionRef<void()> start,
                                   Visit visit) const {
-    const auto lock_and_scan = [&](const Partition &partition, Relation index, uint64 list_number) {
-        return try_lock(partition.table, list_number) ? scan(partition, index, search.key, visit)
-                                                      : Step::blocked;
+    const auto lock_and_scan = [&](const Partition &partition, Relation index, uint64 list_number,
+                                   ItemPointerData sole_row) {
+        return try_lock(partition.table, list_number)
+                   ? scan(partition, index, search, sole_row, visit)
+                   : Step::blocked;
     };
     Vector<Oid> awaited; // locked until the search ends
     for (;;) {

@@ -22,6 +22,8 @@ struct KeySearch {
     const LockId *lock = nullptr;  // the key's, which is let go during any wait for a partition
     Oid locked_index = InvalidOid; // one that the caller has locked
 
+    Snapshot shown_by = nullptr; // if set, only the rows of this MVCC snapshot are visited
+
     // For counting holders.
     int enough = 1;
     ChangingRow changing = ChangingRow::await;
@@ -109,10 +111,12 @@ private:
     static Shared *share(Oid table, Oid index);
 
     enum class Step { next, stop, blocked };
-    using VisitIndex = FunctionRef<Step(const Partition &, Relation, uint64 list_number)>;
+    using VisitIndex = FunctionRef<Step(const Partition &, Relation, uint64 list_number,
+                                        ItemPointerData sole_row)>;
     const Partition *for_each_index(const KeySearch &search, VisitIndex visit) const;
     bool try_lock(Oid relation, uint64 list_number) const;
-    Step scan(const Partition &partition, Relation index, IndexKey key, Visit visit) const;
+    Step scan(const Partition &partition, Relation index, const KeySearch &search,
+              ItemPointerData sole_row, Visit visit) const;
     TransactionId count(const KeySearch &search, Holders &holders) const;
 
     Subject subject_;
