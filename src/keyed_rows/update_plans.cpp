@@ -7,7 +7,7 @@ namespace advisory_ingest::keyed_rows {
 namespace {
 
 // Callers choose the sets of columns, so there could be any number of them.
-constexpr size_t max_kept_plans = 400;
+constexpr size_t max_kept_plans = 128;
 
 // The target of an UPDATE is the first in its range table.
 constexpr int target_entry = 1;
@@ -66,6 +66,13 @@ void prefer_fetching_by_position() {
     set_locally("enable_nestloop", "on");
 }
 
+// That still leaves a scan of a hash partition that was empty. This does not, but it would spoil
+// the plans of a policy's subqueries.
+void insist_on_fetching_by_position() {
+    prefer_fetching_by_position();
+    set_locally("enable_seqscan", "off");
+}
+
 Oid equality_of(Oid type) {
     return lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
 }
@@ -109,10 +116,13 @@ UpdatePlan make_plan(Relation table, const UpdateForm &form) {
     appendStringInfo(&sql,
                      " RETURNING ROW(target.*)::%s, input.ordinal, target.tableoid, target.ctid",
                      format_type_be_qualified(table->rd_rel->reltype));
-    return {{form.scope, bms_copy(form.assigned), bms_copy(form.compared)},
-            input,
-            Statement::make_with(
-                sql.data, {set_up_parser, create<Oid>(form.scope), prefer_fetching_by_position})};
+    const auto set_up_planner = form.compared == nullptr || table->rd_rel->relrowsecurity
+                                    ? prefer_fetching_by_position
+                                    : insist_on_fetching_by_position;
+    return {
+        {form.scope, bms_copy(form.assigned), bms_copy(form.compared)},
+        input,
+        Statement::make_with(sql.data, {set_up_parser, create<Oid>(form.scope), set_up_planner})};
 }
 
 } // namespace

@@ -15,7 +15,7 @@ public:
         : name_(name), number_(get_attnum(RelationGetRelid(table), name)) {
         if (number_ <= 0)
             ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-                    errmsg("argument \"newer\" names no column of table \"%s\": \"%.200s\"",
+                    errmsg("argument \"newer\" names no column of table \"%s\": \"%s\"",
                            RelationGetRelationName(table), name));
         const auto *column = TupleDescAttr(RelationGetDescr(table), number_ - 1);
         if (column->attgenerated != '\0' || column->attidentity == ATTRIBUTE_IDENTITY_ALWAYS)

@@ -22,6 +22,8 @@ def guard_partitions(conn, method, bounds):
     conn.execute(f"CREATE TABLE t (k int, v int, part int) PARTITION BY {method} (part)")
     for number, bound in enumerate(bounds):
         conn.execute(f"CREATE TABLE t_{number} PARTITION OF t FOR VALUES {bound}")
+    if method != "HASH":
+        conn.execute("CREATE TABLE t_rest PARTITION OF t DEFAULT")
     conn.execute("CREATE INDEX t_k ON t (k); SELECT advisory_ingest.guard_unique('t_k')")
     conn.execute("SELECT advisory_ingest.map_guard('t_k')")
 
@@ -42,21 +44,25 @@ def test_large_calls_in_opposite_orders(db, conn):
 @pytest.mark.parametrize("method, bound", [("LIST", "IN ({0})"), ("RANGE", "FROM ({0}) TO ({0} + 1)")])
 def test_only_the_partitions_with_its_rows_are_locked(conn, method, bound):
     guard_partitions(conn, method, [bound.format(i) for i in range(40)])
-    upsert(conn, 39, k="i", v=1, part="i")
+    upsert(conn, 40, k="i", v=1, part="i")
     with conn.transaction():
         assert upsert(conn, 2, k="i", v=2, part=2) == {"updated": 2}
+        assert upsert(conn, 1, k=40, v=2) == {"updated": 1}
         locked = """SELECT DISTINCT relname FROM pg_locks JOIN pg_class ON oid = relation
                     WHERE pid = pg_backend_pid() AND relispartition AND relkind = 'r' ORDER BY 1"""
-        assert conn.column(locked) == ["t_1", "t_2"]
+        assert conn.column(locked) == ["t_1", "t_2", "t_rest"]
         assert not conn.rows("SELECT FROM pg_locks WHERE locktype = 'advisory'")
 
 
 def test_a_row_is_looked_for_in_one_hash_partition(db, conn):
     guard_partitions(conn, "HASH", [f"WITH (MODULUS 32, REMAINDER {i})" for i in range(32)])
-    upsert(conn, 1000, k="i", v=1, part="i")
+    conn.execute("INSERT INTO t VALUES (0, 0, 0); ANALYZE t")
     fresh = db.connect(autocommit=False)
+    assert upsert(fresh, 1, k=0, v=1) == {"updated": 1}
+    upsert(conn, 1000, k="i", v=1, part="i")
     assert upsert(fresh, 1000, k="i", v=2) == {"updated": 1000}
-    assert fresh.rows(READS)[0][1] < 16 * 1000
+    ((scanned, blocks),) = fresh.rows(READS)
+    assert scanned == 0 and blocks < 16 * 1000
 
 
 def test_a_plan_for_a_tiny_table_serves_a_large_one(db, conn):
