@@ -1,5 +1,5 @@
 
--- Get-or-create: see src/keyed_rows/get_or_create.h.
+-- Get-or-create: see src/keyed_rows/keyed_call.h.
 
 CREATE FUNCTION @extschema@.get_or_create_id(target regclass, key anycompatible) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'advisory_ingest_get_or_create_id';

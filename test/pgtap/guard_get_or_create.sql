@@ -69,6 +69,9 @@ CREATE TABLE w (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), name text,
                 folded text GENERATED ALWAYS AS (lower(name)) STORED UNIQUE NULLS NOT DISTINCT);
 SELECT is(array_agg(created), '{t,f,t,f}')
 FROM get_or_create(NULL::w, '[{"name": "Al"}, {"name": "al"}, {"name": null}, {}]');
+CREATE TABLE pairs (id serial, a int, b int, UNIQUE NULLS NOT DISTINCT (a, b));
+SELECT ok(created) FROM get_or_create(NULL::pairs, '{"a": 1}');
+SELECT throws_ok($$SELECT get_or_create_id('pairs', ROW(1, NULL::int))$$, '22004');
 SELECT throws_ok($$SELECT get_or_create(NULL::w, '{"name": "x"}', 'w_pkey')$$, '22004');
 CREATE FUNCTION drop_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER drop_row BEFORE INSERT ON w FOR EACH ROW EXECUTE FUNCTION drop_row();
