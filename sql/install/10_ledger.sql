@@ -56,7 +56,7 @@ COMMENT ON FUNCTION advisory_ingest.status_of IS
 
 CREATE PROCEDURE advisory_ingest.prune() LANGUAGE c AS 'MODULE_PATHNAME', 'ledger_prune_all';
 COMMENT ON PROCEDURE advisory_ingest.prune IS
-    'Removes the expired keys of the caller''s streams and counters now.';
+    'Removes the expired and forgotten keys of the caller''s streams and counters now.';
 
 CREATE FUNCTION advisory_ingest.verify(name text) RETURNS TABLE (problem text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'ledger_verify';

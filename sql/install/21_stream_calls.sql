@@ -43,7 +43,24 @@ CREATE FUNCTION @extschema@.claim_batch(keys anycompatiblearray, stream text DEF
 COMMENT ON FUNCTION @extschema@.claim_batch(anycompatiblearray, text) IS
     'Records the keys and inserts nothing. True for each new one.';
 
+CREATE FUNCTION @extschema@.seen_at(keys anycompatiblearray, stream text DEFAULT 'default')
+    RETURNS timestamptz[] LANGUAGE c AS 'MODULE_PATHNAME', 'stream_seen_at';
+COMMENT ON FUNCTION @extschema@.seen_at(anycompatiblearray, text) IS
+    'When the stream first saw each key; null for one that it does not know. Records nothing.';
+
 CREATE FUNCTION advisory_ingest.forget(keys anycompatiblearray, stream text DEFAULT 'default')
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'stream_forget';
 COMMENT ON FUNCTION advisory_ingest.forget IS
     'Makes keys new again, and returns how many were known. For the stream''s owner.';
+
+CREATE FUNCTION advisory_ingest.forget_between(
+    since timestamptz, until timestamptz, stream text DEFAULT 'default')
+    RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'stream_forget_between';
+COMMENT ON FUNCTION advisory_ingest.forget_between IS
+    'Makes the keys that were first seen in that time new again, but for learned ones. For the stream''s owner.';
+
+CREATE FUNCTION advisory_ingest.redrive(
+    stream text DEFAULT 'default', OUT accepted bigint, OUT duplicates bigint, OUT rejected bigint)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'stream_redrive';
+COMMENT ON FUNCTION advisory_ingest.redrive IS
+    'Sends the stream''s rejects again. Those that still fail stay in their table. For the stream''s owner.';

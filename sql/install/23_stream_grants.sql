@@ -61,6 +61,27 @@ END
 $$;
 COMMENT ON FUNCTION advisory_ingest.grant_stream IS 'Gives a role all that ingesting into the stream needs.';
 
+CREATE FUNCTION advisory_ingest.grant_new_target(name text, old_target regclass) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    sender name;
+BEGIN
+    FOR sender IN
+        SELECT CASE acl.grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(acl.grantee) END
+        FROM advisory_ingest.definitions('stream', name) d
+        JOIN pg_class pages ON pages.oid = d.pages, aclexplode(pages.relacl) acl
+        WHERE acl.privilege_type = 'INSERT' AND acl.grantee <> pages.relowner
+    LOOP
+        IF has_table_privilege(sender, old_target, 'INSERT') THEN
+            PERFORM advisory_ingest.grant_stream(name, sender);
+        END IF;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.grant_new_target IS
+    'Internal: opens a stream''s target to those of its senders who could insert into the one before.';
+
 CREATE FUNCTION advisory_ingest.revoke_stream(name text, role name)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable

@@ -1,4 +1,9 @@
 
+CREATE FUNCTION advisory_ingest.count_unmapped(index regclass) RETURNS bigint
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'advisory_ingest_count_unmapped';
+COMMENT ON FUNCTION advisory_ingest.count_unmapped IS
+    'internal: how many of a guard''s partitions every probe visits, as the map lacks them';
+
 CREATE VIEW advisory_ingest.guards AS
 SELECT g.index_name::text AS name, g.target, g.on_duplicate, g.nulls_distinct, size.partitions,
        size.index_bytes, s.state, g.keys_left AS duplicated_keys,
@@ -11,7 +16,8 @@ SELECT g.index_name::text AS name, g.target, g.on_duplicate, g.nulls_distinct, s
            WHEN s.state <> 'clean' THEN format('CALL advisory_ingest.remove_duplicates(%L)', g.index)
            ELSE coalesce('-- none, the guard stays: ' || advisory_ingest.promotion_obstacle(g.index),
                          format('SELECT advisory_ingest.promote(%L)', g.index))
-       END AS next_step
+       END AS next_step,
+       advisory_ingest.count_unmapped(g.index) AS unmapped_partitions
 FROM (TABLE advisory_ingest.guard_definitions OFFSET 0) g
 LEFT JOIN pg_index i ON i.indexrelid = g.index,
 LATERAL (SELECT count(*) FILTER (WHERE member <> g.index) AS partitions,

@@ -103,9 +103,7 @@ LedgerDefinition LedgerDefinition::read_complete(LedgerName name, Dependencies &
             dependencies.add(watched);
             continue;
         }
-        if (!OidIsValid(found->log) ||
-            (name.is_stream() ? OidIsValid(found->target) != ((*found)["key"] != nullptr)
-                              : !OidIsValid(found->shards)))
+        if (!found->has_all_links())
             name.raise_unusable("One of its tables is missing. Is a restore still running?");
         if (owner_of(found->log) != owner_of(found->pages))
             name.raise_unusable("Its key log and its table of pages must have the same owner.");
@@ -114,6 +112,11 @@ LedgerDefinition LedgerDefinition::read_complete(LedgerName name, Dependencies &
                 require_own_rows(table, name.is_stream() ? "a stream" : "a counter");
         return *found;
     }
+}
+
+bool LedgerDefinition::has_all_links() const {
+    return OidIsValid(log) &&
+           (is_stream() ? OidIsValid(target) == ((*this)["key"] != nullptr) : OidIsValid(shards));
 }
 
 Oid LedgerDefinition::marker_function() {

@@ -67,6 +67,8 @@ struct LedgerDefinition : LedgerName {
         }
     }
 
+    bool has_all_links() const;
+
     // A setting that is absent is null.
     const char *operator[](const char *setting) const;
     bool is_set_to(const char *setting, std::string_view value) const;

@@ -40,6 +40,8 @@ SQL_FUNCTION(define_from_registry) {
         with_fixed_search_path([&] {
             definition.store();
             copy_row_security(definition);
+            if (definition.is_stream())
+                update_rejects_table(definition);
         });
     return PointerGetDatum(nullptr);
 }

@@ -68,3 +68,9 @@ SQL_FUNCTION(advisory_ingest_drop_guard) {
 SQL_FUNCTION(advisory_ingest_map_guard) {
     PG_RETURN_INT32(static_cast<int32>(map_guard(required_oid(fcinfo, 0, "index"))));
 }
+
+SQL_FUNCTION(advisory_ingest_count_unmapped) {
+    const std::optional<size_t> count = count_unmapped(required_oid(fcinfo, 0, "index"));
+    fcinfo->isnull = !count;
+    return UInt64GetDatum(count.value_or(0));
+}

@@ -122,6 +122,29 @@ size_t map_guard(Oid index) {
     return guarded.fill_map();
 }
 
+// As the owner, since planning the key can run the owner's code. Whatever that raises, one guard
+// must not take the view of all with it.
+std::optional<size_t> count_unmapped(Oid index) {
+    const Oid table = IndexGetRelation(index, true);
+    const char *name = get_rel_name(index);
+    if (name == nullptr || !OidIsValid(table) || !guard_on(table, name))
+        return std::nullopt;
+    if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
+        return 0;
+    std::optional<size_t> count;
+    const auto read = [&] {
+        set_locally("lock_timeout", "1ms");
+        LockRelationOid(table, AccessShareLock);
+        count = KeyedTable(*create<Dependencies>(), table, index).count_unmapped();
+    };
+    in_subtransaction([](int sqlstate) { return sqlstate != ERRCODE_QUERY_CANCELED; },
+                      [&] {
+                          as_role(owner_of(table), read);
+                          return false;
+                      });
+    return count;
+}
+
 void rename_index_of(GuardDefinition guard, const char *name) {
     const auto triggers = guard.trigger_names();
     Vector<const char *> disablings;

@@ -14,6 +14,34 @@ enum Column : AttrNumber {
 constexpr std::array<Oid, first_key_column - 1> fixed_column_types{TIMESTAMPTZOID, BOOLOID,
                                                                    INT8ARRAYOID};
 
+constexpr int learned_lower_bound = 0;
+
+// The server would fill every gap that the free space map knows of. A row in the gap of an old page
+// costs that whole page in WAL, and one more block to read after a crash. So only pages that are at
+// least half empty are used again. False if the log has to grow.
+bool choose_page(Relation log, size_t row_size) {
+    constexpr Size worthwhile_space = BLCKSZ / 2;
+    BlockNumber block = RelationGetTargetBlock(log);
+    Size needed = MAXALIGN(row_size);
+    if (block == InvalidBlockNumber) {
+        needed = worthwhile_space;
+        block = GetPageWithFreeSpace(log, needed);
+    }
+    while (block != InvalidBlockNumber) {
+        const Buffer buffer = ReadBuffer(log, block);
+        LockBuffer(buffer, BUFFER_LOCK_SHARE);
+        Page page = BufferGetPage(buffer);
+        const Size space = PageIsNew(page) ? BLCKSZ : PageGetHeapFreeSpace(page);
+        UnlockReleaseBuffer(buffer);
+        if (space >= needed)
+            break;
+        needed = worthwhile_space;
+        block = RecordAndGetPageWithFreeSpace(log, block, space, needed);
+    }
+    RelationSetTargetBlock(log, block);
+    return block != InvalidBlockNumber;
+}
+
 } // namespace
 
 std::optional<KeyShape> try_shape_of_log(Relation log) {
@@ -65,6 +93,12 @@ void LogReader::release() {
     if (BufferIsValid(buffer_))
         ReleaseBuffer(std::exchange(buffer_, InvalidBuffer));
     state_ = State::gone;
+}
+
+void LogReader::adopt(const HeapTupleData &row) {
+    release();
+    row_ = row;
+    key_count_.reset();
 }
 
 // A stale entry can point past the end of a log that vacuum has shortened.
@@ -153,6 +187,11 @@ bool LogReader::has_marks() const {
     return !is_null;
 }
 
+bool LogReader::is_learned() const {
+    ArrayType *keys = array_field(first_key_column);
+    return keys != nullptr && ARR_NDIM(keys) == 1 && ARR_LBOUND(keys)[0] == learned_lower_bound;
+}
+
 void LogReader::raise_malformed() const {
     ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
             errmsg("row (%u,%u) of key log \"%s\" is malformed",
@@ -228,6 +267,13 @@ Key LogReader::key(size_t position) {
     return key_.first(key_width_);
 }
 
+Keys LogReader::keys() {
+    const Keys all = Keys::make(key_count(), key_width());
+    for (size_t position = 0; position < all.size(); position++)
+        std::ranges::copy(key(position), all[position].begin());
+    return all;
+}
+
 std::optional<int64> LogReader::mark(size_t position) {
     return position < key_count() && marks_ != nullptr ? std::optional(marks_[position])
                                                        : std::nullopt;
@@ -273,33 +319,7 @@ void LogWriter::add(Key key, int64 mark) {
     count_++;
 }
 
-// The server would fill every gap that the free space map knows of. A row in the gap of an old page
-// costs that whole page in WAL, and one more block to read after a crash. So only pages that are at
-// least half empty are used again. False if the log has to grow.
-bool LogWriter::choose_page(size_t row_size) const {
-    constexpr Size worthwhile_space = BLCKSZ / 2;
-    BlockNumber block = RelationGetTargetBlock(log_);
-    Size needed = MAXALIGN(row_size);
-    if (block == InvalidBlockNumber) {
-        needed = worthwhile_space;
-        block = GetPageWithFreeSpace(log_, needed);
-    }
-    while (block != InvalidBlockNumber) {
-        const Buffer buffer = ReadBuffer(log_, block);
-        LockBuffer(buffer, BUFFER_LOCK_SHARE);
-        Page page = BufferGetPage(buffer);
-        const Size space = PageIsNew(page) ? BLCKSZ : PageGetHeapFreeSpace(page);
-        UnlockReleaseBuffer(buffer);
-        if (space >= needed)
-            break;
-        needed = worthwhile_space;
-        block = RecordAndGetPageWithFreeSpace(log_, block, space, needed);
-    }
-    RelationSetTargetBlock(log_, block);
-    return block != InvalidBlockNumber;
-}
-
-ItemPointerData LogWriter::write_row() {
+HeapTuple LogWriter::form_row() {
     const int count = static_cast<int>(std::exchange(count_, 0));
     bytes_ = 0;
 
@@ -323,12 +343,22 @@ ItemPointerData LogWriter::write_row() {
         values[i] = PointerGetDatum(
             construct_empty_array(get_element_type(TupleDescAttr(description, i)->atttypid)));
 
-    HeapTuple row = heap_form_tuple(description, values.data(), nulls.data());
-    // The option would also keep a long key's TOAST table from reusing its space.
-    const bool goes_at_end = row->t_len <= TOAST_TUPLE_THRESHOLD && !choose_page(row->t_len);
-    heap_insert(log_, row, GetCurrentCommandId(true), goes_at_end ? HEAP_INSERT_SKIP_FSM : 0,
-                nullptr);
+    if (stamp_.is_learned)
+        ARR_LBOUND(DatumGetArrayTypeP(values[first_key_column - 1]))[0] = learned_lower_bound;
+    return heap_form_tuple(description, values.data(), nulls.data());
+}
+
+ItemPointerData LogWriter::write_row() {
+    HeapTuple row = form_row();
     bytes_written_ += row->t_len;
+    return append_to_log(log_, row);
+}
+
+ItemPointerData append_to_log(Relation log, HeapTuple row) {
+    // The option would also keep a long key's TOAST table from reusing its space.
+    const bool goes_at_end = row->t_len <= TOAST_TUPLE_THRESHOLD && !choose_page(log, row->t_len);
+    heap_insert(log, row, GetCurrentCommandId(true), goes_at_end ? HEAP_INSERT_SKIP_FSM : 0,
+                nullptr);
     return row->t_self;
 }
 

@@ -4,7 +4,8 @@
 //
 // A row holds many keys, one array per key column, and may hold a 64-bit mark for each. Rows are
 // never updated. A key can be in several rows, and the one with the latest claimed_at decides.
-// Keys that have only the first columns leave the other arrays empty.
+// Keys that have only the first columns leave the other arrays empty. In a row of keys that were
+// learned from a target, key_1 has the lower bound 0, which dumps, replication and casts all keep.
 #pragma once
 
 #include "hash_index/entry.h"
@@ -41,6 +42,8 @@ public:
     // Makes that row the current one. Its page stays pinned, so its slot cannot be reused.
     State visit(ItemPointerData address);
     void release();
+    // Makes a row that the caller has at hand the current one, for its fields alone.
+    void adopt(const HeapTupleData &row);
 
     // Calls visit_row(address, state) for each row of the block that is not gone, as the current
     // row.
@@ -65,9 +68,11 @@ public:
     TimestampTz claimed_at() const;
     bool is_tombstone() const;
     bool has_marks() const;
+    bool is_learned() const;
     size_t key_count();
     size_t key_width();
     Key key(size_t position); // valid until the next call
+    Keys keys();              // valid while the row is the current one
     std::optional<int64> mark(size_t position);
     // Tells whether it was this call that deleted it.
     bool delete_row(IfBusy if_busy);
@@ -103,6 +108,9 @@ private:
     std::span<Datum> key_;
 };
 
+// Leaves the index to the caller.
+ItemPointerData append_to_log(Relation log, HeapTuple row);
+
 // Appends keys, as many to a row as fit without TOAST; a long key gets a row of its own. It does
 // not go through the executor, and so leaves the index to the caller.
 class LogWriter {
@@ -110,6 +118,7 @@ public:
     struct Stamp {
         TimestampTz claimed_at;
         bool is_tombstone;
+        bool is_learned = false;
     };
 
     // The shape has the columns that the keys have. They must stay in memory until they are
@@ -119,13 +128,14 @@ public:
     size_t pending() const { return count_; }
     bool has_room_for(Key key) const;
     void add(Key key, int64 mark);
-    // Writes the pending keys as one row, in the order of their adding.
+    // Makes one row of the pending keys, in the order of their adding.
+    HeapTuple form_row();
+    // Appends it too.
     ItemPointerData write_row();
     size_t bytes_written() const { return bytes_written_; }
 
 private:
     size_t stored_size(Key key) const;
-    bool choose_page(size_t row_size) const;
 
     Relation log_;
     KeyShape shape_;

@@ -1,11 +1,13 @@
 // The SQL functions that serve every ledger, a stream's or a counter's.
 #include "keys/arguments.h"
+#include "ledger/erasure.h"
 #include "ledger/prune.h"
 #include "ledger/rebuild.h"
 #include "server/catalog.h"
 #include "server/result.h"
 #include "server/rights.h"
 #include "server/statement.h"
+#include "server/table_scan.h"
 
 namespace advisory_ingest {
 
@@ -15,17 +17,34 @@ bool is_damage(int sqlstate) {
     return sqlstate == ERRCODE_INDEX_CORRUPTED || sqlstate == ERRCODE_DATA_CORRUPTED;
 }
 
+// Calls raise an error otherwise, which names the cause.
+bool has_fit_tables(const LedgerDefinition &ledger) {
+    const auto is_unfit = [](Oid table) {
+        return get_rel_relkind(table) == RELKIND_FOREIGN_TABLE ||
+               class_field(table, &FormData_pg_class::relpersistence) == RELPERSISTENCE_UNLOGGED;
+    };
+    return ledger.has_all_links() && owner_of(ledger.log) == owner_of(ledger.pages) &&
+           !is_unfit(ledger.log) &&
+           std::ranges::none_of(table_and_partitions(ledger.target, NoLock), is_unfit);
+}
+
 // One damaged index must not take the view of all ledgers with it.
-const char *state_of(Relation log, Oid runs, Oid pages) {
+const char *state_of(const LedgerDefinition &ledger, Relation log, Oid runs, Oid pages) {
     const std::optional<KeyShape> shape = try_shape_of_log(log);
-    if (!shape || get_rel_name(runs) == nullptr || get_rel_name(pages) == nullptr)
+    if (!shape || get_rel_name(runs) == nullptr || get_rel_name(pages) == nullptr ||
+        !has_fit_tables(ledger))
         return "unusable";
-    const char *state = nullptr;
+    const char *state = ledger["learning"] != nullptr ? "learning" : "ready";
+    if (RecoveryInProgress())
+        return state;
     const ErrorData *damage = in_subtransaction(is_damage, [&] {
         const LedgerIndex index(log, *shape, index_source(log, *shape), runs, pages);
-        state = !index.are_runs_started() ? "rebuilds on first use"
-                : index.is_rebuilding()   ? "rebuilding"
-                                          : "ready";
+        // The first use of a short log costs no more than that of any log after a crash.
+        if (index.are_runs_started() && index.is_rebuilding())
+            state = "rebuilding";
+        else if (!index.are_runs_started() &&
+                 std::cmp_greater_equal(RelationGetNumberOfBlocks(log), seal_after))
+            state = "rebuilds on first use";
         index.close();
         return true;
     });
@@ -76,6 +95,15 @@ const char *find_problem(LedgerName name) {
 bool has_right(Oid table, AclMode any_of) {
     bool is_missing = false;
     return pg_class_aclcheck_ext(table, GetUserId(), any_of, &is_missing) == ACLCHECK_OK;
+}
+
+// Nothing for a role that has nothing to do with it.
+std::optional<LedgerDefinition> definition_to_show(LedgerName name) {
+    const std::optional<LedgerDefinition> definition = LedgerDefinition::named(name);
+    return definition && (has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS) ||
+                          has_right(definition->pages, ACL_INSERT | ACL_SELECT))
+               ? definition
+               : std::nullopt;
 }
 
 // Calls use() with the relations locked, unless that would mean a wait. Keeps no lock.
@@ -131,6 +159,7 @@ SQL_FUNCTION(ledger_prune_all) {
         for (const LedgerDefinition &definition : LedgerDefinition::all())
             logs.push_back(definition.log);
         prune(logs, IfBusy::skip);
+        std::ranges::for_each(logs, erase_forgotten_keys);
     });
     PG_RETURN_VOID();
 }
@@ -186,23 +215,21 @@ SQL_FUNCTION(ledger_layout) {
 // Keeps no lock and waits for none, so that a view can show any number of ledgers at any time.
 SQL_FUNCTION(ledger_status) {
     const ResultRows rows(fcinfo);
-    const std::optional<LedgerDefinition> definition = LedgerDefinition::named(
+    const std::optional<LedgerDefinition> definition = definition_to_show(
         {required_string(fcinfo, 0, "kind"), required_string(fcinfo, 1, "name")});
-    if (!definition || !(has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS) ||
-                         has_right(definition->pages, ACL_INSERT | ACL_SELECT)))
+    if (!definition)
         PG_RETURN_VOID();
 
     const Oid index = LedgerPages::index_of(definition->pages);
     const Oid runs = index_of_log(definition->log);
-    const char *state = RecoveryInProgress() ? "standby" : "unusable";
+    const char *state = "unusable";
     const auto read_state = [&] {
         if (Relation log = try_relation_open(definition->log, NoLock)) {
-            state = state_of(log, runs, index);
+            state = state_of(*definition, log, runs, index);
             relation_close(log, NoLock);
         }
     };
-    if (!RecoveryInProgress() &&
-        !try_with_locks(std::array{definition->log, runs, index}, read_state))
+    if (!try_with_locks(std::array{definition->log, runs, index}, read_state))
         state = "locked";
     rows.add({ObjectIdGetDatum(owner_of(definition->pages)), text_field(state),
               size_of(definition->log, F_PG_TABLE_SIZE), index_size(*definition),
@@ -210,6 +237,30 @@ SQL_FUNCTION(ledger_status) {
               statistic(index, F_PG_STAT_GET_TUPLES_RETURNED, F_PG_STAT_GET_XACT_TUPLES_RETURNED),
               statistic(index, F_PG_STAT_GET_TUPLES_FETCHED, F_PG_STAT_GET_XACT_TUPLES_FETCHED)});
     PG_RETURN_VOID();
+}
+
+// Likewise, and null while the table is locked.
+SQL_FUNCTION(ledger_count_rejects) {
+    const std::optional<LedgerDefinition> stream =
+        definition_to_show({"stream", required_string(fcinfo, 0, "stream")});
+    if (!stream)
+        PG_RETURN_NULL();
+    const Oid rejects = stream->find("rejects");
+    int64 count = 0;
+    fcinfo->isnull = OidIsValid(rejects) && !try_with_locks(std::array{rejects}, [&] {
+                         Relation table = try_relation_open(rejects, NoLock);
+                         if (table == nullptr)
+                             return;
+                         if (table->rd_rel->relkind == RELKIND_RELATION &&
+                             table->rd_rel->relowner == owner_of(stream->pages) &&
+                             (RelationIsPermanent(table) || !RecoveryInProgress()))
+                             scan_rows(table, GetActiveSnapshot(), [&](TupleTableSlot *) {
+                                 count++;
+                                 return false;
+                             });
+                         relation_close(table, NoLock);
+                     });
+    PG_RETURN_INT64(count);
 }
 
 } // namespace advisory_ingest

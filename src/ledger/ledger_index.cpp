@@ -94,14 +94,18 @@ bool LedgerIndex::find_in_runs(std::span<const Hash> hashes, const RankRange &ra
 }
 
 void LedgerIndex::find(std::span<const Hash> hashes, const RankRange &ranks, Hits &hits) {
-    hits.in_tail.clear();
-    tail_.find(hashes, hits.in_tail);
-    refresh();
-    while (!find_in_runs(hashes, ranks, hits.in_runs)) {
-        const uint64 version = directory().version;
+    // A run can be dropped because its last rows have been replaced since the tail was read.
+    for (std::optional<uint64> drops; drops != directory().drop_count;) {
+        drops = directory().drop_count;
+        hits.in_tail.clear();
+        tail_.find(hashes, hits.in_tail);
         refresh();
-        if (directory().version == version)
-            runs_.raise_damaged();
+        while (!find_in_runs(hashes, ranks, hits.in_runs)) {
+            const uint64 version = directory().version;
+            refresh();
+            if (directory().version == version)
+                runs_.raise_damaged();
+        }
     }
 }
 

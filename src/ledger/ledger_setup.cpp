@@ -12,13 +12,6 @@ namespace {
 // Leaves room for the prefixes and suffixes of the relations' names.
 constexpr size_t max_name_bytes = 40;
 
-// Returns the table of pages, if there is one.
-Oid lock_name(LedgerName name) {
-    locks::acquire(LockId::of_number(LockKind::definition, hash_of(name.of("pages"), 0)));
-    AcceptInvalidationMessages();
-    return name.find("pages");
-}
-
 void require_owner(LedgerName name, Oid pages) {
     if (!OidIsValid(pages))
         name.raise_unknown();
@@ -86,6 +79,12 @@ LedgerDefinition definition_or_names(LedgerName name) {
 }
 
 } // namespace
+
+Oid lock_name(LedgerName name) {
+    locks::acquire(LockId::of_number(LockKind::definition, hash_of(name.of("pages"), 0)));
+    AcceptInvalidationMessages();
+    return name.find("pages");
+}
 
 bool should_create(LedgerName name, bool if_not_exists) {
     if (strlen(name.name) < 1 || strlen(name.name) > max_name_bytes)

@@ -7,8 +7,10 @@
 
 namespace advisory_ingest {
 
-// These three lock the name until the transaction ends.
+// These lock the name until the transaction ends.
 
+// Returns the table of pages, if there is one.
+Oid lock_name(LedgerName name);
 // False if it exists and may do so.
 bool should_create(LedgerName name, bool if_not_exists);
 // False if it does not exist and need not. Raises unless the caller owns it.

@@ -40,9 +40,7 @@ Probe::Probe(LedgerIndex &index, Keys keys, std::span<const HashedKey> wanted)
 }
 
 Probe Probe::of_row(LedgerIndex &index, LogReader &row) {
-    const Keys keys = Keys::make(row.key_count(), row.key_width());
-    for (size_t position = 0; position < keys.size(); position++)
-        std::ranges::copy(row.key(position), keys[position].begin());
+    const Keys keys = row.keys();
     Probe probe(index, keys, hash_and_sort(keys, index));
     probe.run();
     return probe;
@@ -53,14 +51,16 @@ Probe Probe::of_row(LedgerIndex &index, LogReader &row) {
 TransactionId Probe::run() {
     index_.find(hashes_, ranks_, hits_);
     confirm_hits();
-    // A probe without the keys' locks can be overtaken by a writer who supersedes a row and deletes
-    // it. That writer's entries are there by now.
-    for (Hits again; has_met_stale_entry_; confirm_hits()) {
-        index_.find(hashes_, ranks_, again);
-        if (std::ranges::equal(again.in_tail, hits_.in_tail) &&
-            std::ranges::equal(again.in_runs, hits_.in_runs))
+    // A row that is gone may have gone just now, with others that were read before it, and for a
+    // new one whose entries are there by now. So look again until two looks agree.
+    for (Hits before; stale_entries_ > 0;) {
+        std::swap(before, hits_);
+        const size_t stale_before = stale_entries_;
+        index_.find(hashes_, ranks_, hits_);
+        confirm_hits();
+        if (stale_entries_ == stale_before && std::ranges::equal(before.in_tail, hits_.in_tail) &&
+            std::ranges::equal(before.in_runs, hits_.in_runs))
             break;
-        std::swap(again, hits_);
     }
     return doubtful_writer_;
 }
@@ -68,7 +68,7 @@ TransactionId Probe::run() {
 void Probe::confirm_hits() {
     constexpr size_t tolerated_dead_entries = 32;
     doubtful_writer_ = InvalidTransactionId;
-    has_met_stale_entry_ = false;
+    stale_entries_ = 0;
     std::ranges::fill(latest_, std::nullopt);
     std::span<const Entry> in_tail = hits_.in_tail;
     std::span<const Entry> in_runs = hits_.in_runs;
@@ -99,7 +99,7 @@ size_t Probe::confirm(const HashedKey &key, std::span<const Entry> entries,
             (!unreadable &&
              (entry.position() >= reader_.key_count() ||
               !index_.shape().equal(reader_.key(entry.position()), keys_[key.input])))) {
-            has_met_stale_entry_ = true;
+            stale_entries_++;
             dead_entries += state == State::gone ? 1 : 0;
             continue;
         }

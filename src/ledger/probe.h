@@ -56,7 +56,7 @@ private:
     Hits hits_;
     std::span<std::optional<Generation>> latest_;
     TransactionId doubtful_writer_ = InvalidTransactionId;
-    bool has_met_stale_entry_ = false;
+    size_t stale_entries_ = 0;
 };
 
 } // namespace advisory_ingest

@@ -13,10 +13,8 @@ constexpr size_t items_per_step = 4096;
 
 // Nothing unless the caller owns the ledger and it expires keys.
 std::optional<Retention> retention_of(Oid log) {
-    const std::optional<LedgerDefinition> definition = LedgerDefinition::of_log(log);
-    if (!definition || (*definition)["remember"] == nullptr ||
-        !has_privs_of_role(GetUserId(), owner_of(log)) ||
-        owner_of(definition->pages) != owner_of(log))
+    const std::optional<LedgerDefinition> definition = own_ledger_of(log);
+    if (!definition || (*definition)["remember"] == nullptr)
         return std::nullopt;
     return Retention::of(*definition);
 }
@@ -58,6 +56,14 @@ struct Pruning {
 };
 
 } // namespace
+
+std::optional<LedgerDefinition> own_ledger_of(Oid log) {
+    const std::optional<LedgerDefinition> definition = LedgerDefinition::of_log(log);
+    return definition && has_privs_of_role(GetUserId(), owner_of(log)) &&
+                   owner_of(definition->pages) == owner_of(log)
+               ? definition
+               : std::nullopt;
+}
 
 void prune(std::span<const Oid> logs, IfBusy if_busy) {
     Vector<PostponedRow> postponed;

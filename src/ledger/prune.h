@@ -5,6 +5,9 @@
 
 namespace advisory_ingest {
 
+// Nothing unless the caller owns it.
+std::optional<LedgerDefinition> own_ledger_of(Oid log);
+
 // Passes over the logs that the caller does not own. Needs SPI, and commits as it goes if it can.
 void prune(std::span<const Oid> logs, IfBusy if_busy);
 

@@ -65,13 +65,9 @@ void publish_chunk(RunStore &runs, const Chunk &chunk) {
     while (runs.directory().run_count >= many_runs)
         in_scratch(scratch, [&] { merge_step(runs, pages_per_merge_step); });
 
-    UnfinishedRun output = runs.directory().plan_run(chunk.entries.size());
-    output.run.bounds = chunk.bounds;
-    const auto load = [&](Hash) { return Slice{chunk.entries, hash_end}; };
-    if (RunWriter(runs, output, load).write(PG_UINT32_MAX) != RunProgress::finished)
-        elog(ERROR, "a run has no room for the entries that it was planned for");
+    const Run run = write_run(runs, chunk.entries, chunk.bounds);
     runs.change([&](Directory &directory) {
-        directory.publish(output.run, directory.run_count);
+        directory.publish(run, directory.run_count);
         directory.built_blocks = chunk.next_block;
     });
 }
@@ -154,6 +150,15 @@ uint64 count_missing(LedgerIndex &index, std::span<const Entry> entries, const R
 }
 
 } // namespace
+
+Run write_run(const RunStore &runs, std::span<const Entry> entries, const RowBounds &bounds) {
+    UnfinishedRun output = runs.directory().plan_run(entries.size());
+    output.run.bounds = bounds;
+    const auto load = [&](Hash) { return Slice{entries, hash_end}; };
+    if (RunWriter(runs, output, load).write(PG_UINT32_MAX) != RunProgress::finished)
+        elog(ERROR, "a run has no room for the entries that it was planned for");
+    return output.run;
+}
 
 void collect_entries(const LedgerIndex &index, LogReader &reader, ItemPointerData row,
                      Vector<Entry> &entries) {

@@ -10,6 +10,9 @@ namespace advisory_ingest {
 void collect_entries(const LedgerIndex &index, LogReader &reader, ItemPointerData row,
                      Vector<Entry> &entries);
 
+// The entries are in order. The caller holds the upkeep lock until it has published the run.
+Run write_run(const RunStore &runs, std::span<const Entry> entries, const RowBounds &bounds);
+
 // Returns once the index is complete, by this connection's work or by another's. After a recovery
 // only the tail has to be read.
 void complete_index(LedgerIndex &index);

@@ -141,6 +141,15 @@ PartitionMap::Candidates PartitionMap::candidates(const Keys &keys, uint64 key_h
     return {found, likely, list_number_};
 }
 
+size_t PartitionMap::count_unmapped(const Keys &keys) {
+    if (RecoveryInProgress())
+        return partitions_->current().partitions.size();
+    Relation map = index_open(keys.map, AccessShareLock);
+    catch_up(keys, map);
+    index_close(map, AccessShareLock);
+    return unmapped_.size();
+}
+
 void PartitionMap::note_stored(const Keys &keys, Oid table, Oid index, uint64 key_hash) {
     Relation map = index_open(keys.map, NoLock);
     catch_up(keys, map);

@@ -56,6 +56,8 @@ public:
     void note_stored(const Keys &keys, Oid table, Oid index, uint64 key_hash);
     // Waits for its locks. Returns the number of partitions that cannot be mapped.
     size_t fill_all(const Keys &keys);
+    // Those that every probe visits.
+    size_t count_unmapped(const Keys &keys);
 
 private:
     struct Member : Partition {

@@ -73,6 +73,9 @@ public:
     }
     // Returns the number of partitions that cannot be mapped.
     size_t fill_map() const { return OidIsValid(keys_.map) ? shared_->map.fill_all(keys_) : 0; }
+    size_t count_unmapped() const {
+        return OidIsValid(keys_.map) ? shared_->map.count_unmapped(keys_) : 0;
+    }
 
     // Takes the key's lock and counts its holders, whatever the caller's snapshot and rights.
     // Unless there are enough, it waits for every transaction that could change the count.

@@ -150,7 +150,7 @@ struct Directory {
     UnfinishedRun merge;
     uint32 first_merged; // the merge's inputs are the runs from this place on
 
-    uint64 merge_count; // these two are only for show
+    uint64 merge_count; // only for show
     uint64 drop_count;
 
     FilterSize filter;

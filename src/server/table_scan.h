@@ -5,14 +5,14 @@
 
 namespace advisory_ingest {
 
-// Calls is_last(slot) for each row that is committed by now or is our own, until it returns true,
-// and tells whether it did. What it allocates is freed after each row.
+// Calls is_last(slot) for each row that the snapshot sees, until it returns true, and tells whether
+// it did. What it allocates is freed after each row.
 template <typename IsLast>
-bool scan_latest_rows(Relation table, IsLast is_last) {
+bool scan_rows(Relation table, Snapshot snapshot, IsLast is_last) {
     MemoryContext scratch = create_scratch_context();
-    Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
+    snapshot = RegisterSnapshot(snapshot);
     TupleTableSlot *row = table_slot_create(table, nullptr);
-    TableScanDesc scan = table_beginscan(table, latest, 0, nullptr);
+    TableScanDesc scan = table_beginscan(table, snapshot, 0, nullptr);
     bool has_stopped = false;
     while (!has_stopped && table_scan_getnextslot(scan, ForwardScanDirection, row)) {
         CHECK_FOR_INTERRUPTS();
@@ -20,9 +20,15 @@ bool scan_latest_rows(Relation table, IsLast is_last) {
     }
     table_endscan(scan);
     ExecDropSingleTupleTableSlot(row);
-    UnregisterSnapshot(latest);
+    UnregisterSnapshot(snapshot);
     MemoryContextDelete(scratch);
     return has_stopped;
+}
+
+// For those that are committed by now, or are our own.
+template <typename IsLast>
+bool scan_latest_rows(Relation table, IsLast is_last) {
+    return scan_rows(table, GetLatestSnapshot(), is_last);
 }
 
 } // namespace advisory_ingest

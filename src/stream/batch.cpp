@@ -6,7 +6,8 @@ namespace advisory_ingest {
 
 Batch::Batch(const Stream &of_stream, const Inputs &sent)
     : stream(of_stream), inputs(sent),
-      rejects(stream.insert_reject != nullptr ? create<Rejects>() : nullptr),
+      rejects(inputs.rejects == nullptr && stream.insert_reject != nullptr ? create<Rejects>()
+                                                                           : inputs.rejects),
       events(Events::read(stream, inputs, rejects)),
       ledger(stream.open_ledger()), answers{allocate<bool>(inputs.size()),
                                             allocate<bool>(inputs.size())},

@@ -36,6 +36,7 @@ size_t check_payloads(const Batch &batch) {
 } // namespace
 
 Answers ingest(const Stream &stream, const Inputs &inputs) {
+    stream.require_learned(inputs.makes_rows());
     Batch &batch = *create<Batch>(stream, inputs);
     if (!inputs.makes_rows())
         PendingKeys::refuse_claim_of_any(stream.subject, batch.events.keys);
@@ -46,8 +47,8 @@ Answers ingest(const Stream &stream, const Inputs &inputs) {
         batch.accept(batch.choose(0, batch.events.size()));
     }
     const size_t mismatches = check_payloads(batch);
-    if (batch.rejects != nullptr)
-        batch.rejects->store(*stream.insert_reject, stream.storage.owner, inputs);
+    if (batch.rejects != inputs.rejects)
+        batch.rejects->store(stream, inputs);
 
     const size_t accepted = std::ranges::count(batch.answers.accepted, true);
     batch.ledger.count_outcomes(accepted, batch.events.size() - accepted - mismatches);

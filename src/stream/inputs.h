@@ -24,12 +24,17 @@ struct InletRows {
     Relation inlet;
     const Bitmapset *columns; // all that any row has
     Rows rows;
-    size_t rows_before; // in the same statement
+    size_t rows_before;             // in the same statement
+    const char *argument = nullptr; // for messages, if they did not come through that inlet
 
     Position position(size_t row) const {
+        if (argument != nullptr)
+            return {argument, std::nullopt};
         return {RelationGetRelationName(inlet), rows_before + row, true};
     }
 };
+
+class Rejects;
 
 // Keys alone, keys with payloads, JSON objects in place of payloads and keys, or an inlet's rows.
 struct Inputs {
@@ -37,6 +42,7 @@ struct Inputs {
     const Argument *payloads = nullptr;
     const Argument *fingerprints = nullptr; // only beside keys alone
     const InletRows *inlet = nullptr;
+    Rejects *rejects = nullptr; // takes the bad ones, in place of what on_error says
 
     size_t size() const {
         return inlet != nullptr ? inlet->rows.extents.size()
@@ -49,7 +55,7 @@ struct Inputs {
     }
 };
 
-// Spells the rows of an inlet as JSON objects. Needs with_exact_values.
+// Spells the rows of an inlet as JSON objects, for their digests. Needs with_exact_values.
 class RowSpeller {
 public:
     explicit RowSpeller(const InletRows &rows);

@@ -1,146 +1,243 @@
 #include "stream/learn.h"
 
-#include "server/table_scan.h"
+#include "ledger/bulk_load.h"
+#include "ledger/ledger_setup.h"
+#include "ledger/look_up.h"
+#include "ledger/with_index.h"
+#include "server/catalog.h"
+#include "server/rights.h"
+#include "stream/key_scan.h"
 #include "stream/recent_keys.h"
+#include "stream/row_file.h"
 
 namespace advisory_ingest {
 
 namespace {
 
-// Calls visit(Relation) for the table and for each of its descendants, with their writers kept out.
-template <typename Visit>
-void for_each_table(Oid root, Visit visit) {
-    for (const Oid id : oids(find_all_inheritors(root, ShareLock, nullptr))) {
-        Relation table = table_open(id, NoLock);
-        if (table->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
-            ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-                    errmsg("cannot learn the keys of foreign table \"%s\"",
-                           RelationGetRelationName(table)));
-        if (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table))
-            visit(table);
-        table_close(table, NoLock);
-    }
-}
-
-// Reads the tables themselves, so that row security hides nothing.
-class KeyScan {
+// Gathers keys, and hands on those that are not known as rows for the log.
+class RowMaker {
 public:
-    explicit KeyScan(const Stream &stream)
-        : stream_(stream), shape_(stream.storage.shape), key_(allocate<Datum>(shape_.width())) {}
+    // Without an index, none is known.
+    RowMaker(const Stream &stream, Relation log, LedgerIndex *index,
+             FunctionRef<void(HeapTuple)> store)
+        : stream_(stream), log_(log), index_(index), store_(store) {}
 
-    // A column that was given another type would need its owner's cast.
-    bool has_digests() const {
-        const SettableColumn *payload = stream_.target->payload();
-        const Oid type = payload != nullptr ? payload->conversion->base_type() : InvalidOid;
-        return stream_.compares_payloads && (type == JSONBOID || type == JSONOID);
-    }
-
-    // Calls consume(key, digest) for each row. The key lasts until it returns.
-    template <typename Consume>
-    void run(Oid root, Consume consume) {
-        for_each_table(root, [&](Relation table) {
-            Vector<AttrNumber> numbers;
-            for (const SettableColumn &column :
-                 stream_.target->columns().first(shape_.width() + (has_digests() ? 1 : 0)))
-                numbers.push_back(get_attnum(RelationGetRelid(table), column.name));
-
-            scan_latest_rows(table, [&](TupleTableSlot *row) {
-                if (read_key(row, numbers))
-                    consume(key_, has_digests() ? read_digest(row, numbers.back()) : 0);
-                return false;
-            });
+    // A key that the table holds twice may be logged twice, which does no harm. One that it holds
+    // thousands of times would slow every probe for it.
+    void read(std::span<const Oid> tables) {
+        RecentKeys recent(shape_);
+        scan_keys(stream_, tables, [&](Key key, int64 digest) {
+            if (!recent.is_repeat(key))
+                add(key, digest);
         });
+        flush();
     }
 
 private:
-    // False for a key that could not be sent either.
-    bool read_key(TupleTableSlot *slot, std::span<const AttrNumber> numbers) const {
-        for (size_t i = 0; i < key_.size(); i++) {
-            bool is_null = false;
-            const Datum value = slot_getattr(slot, numbers[i], &is_null);
-            if (is_null)
-                return false;
-            key_[i] = shape_.columns[i].untoasted(value);
-        }
-        return shape_.size(key_) <= max_key_bytes;
+    static constexpr size_t max_keys = 8192;
+    static constexpr size_t max_bytes = size_t{1} << 20;
+
+    void add(Key key, int64 digest) {
+        in_context(pending_, [&] {
+            for (size_t i = 0; i < key.size(); i++)
+                keys_[count_][i] =
+                    datumCopy(key[i], shape_.columns[i].by_value, shape_.columns[i].length);
+        });
+        digests_[count_++] = digest;
+        bytes_ += shape_.size(key);
+        if (count_ == max_keys || bytes_ >= max_bytes)
+            flush();
     }
 
-    int64 read_digest(TupleTableSlot *slot, AttrNumber number) const {
-        NullableDatum payload{};
-        payload.value = slot_getattr(slot, number, &payload.isnull);
-        return stream_.digest_of_payload(payload);
+    void flush() {
+        in_scratch(pending_, [&] {
+            store_unknown({keys_.values.first(count_ * keys_.width), keys_.width});
+        });
+        count_ = bytes_ = 0;
+    }
+
+    // A key in doubt counts as unknown, since its writer may roll back.
+    void store_unknown(Keys keys) const {
+        TimestampTz time = GetCurrentTimestamp();
+        const TimestampTz cutoff = stream_.retention.cutoff(time);
+        const LookUp found = index_ != nullptr ? LookUp::in_index(*index_, keys) : LookUp{};
+        for (const std::optional<Generation> &latest : found.latest)
+            if (latest)
+                time = std::max(time, std::min(latest->claimed_at, END_TIMESTAMP - 2) + 1);
+
+        LogWriter writer(log_, shape_, {time, false, true}, scan_has_digests(stream_), keys.size());
+        for (size_t i = 0; i < keys.size(); i++) {
+            if (index_ != nullptr && found.known_since(i, cutoff))
+                continue;
+            if (!writer.has_room_for(keys[i]))
+                store_(writer.form_row());
+            writer.add(keys[i], digests_[i]);
+        }
+        if (writer.pending() > 0)
+            store_(writer.form_row());
     }
 
     const Stream &stream_;
-    KeyShape shape_;
-    std::span<Datum> key_;
+    Relation log_;
+    LedgerIndex *index_;
+    FunctionRef<void(HeapTuple)> store_;
+    KeyShape shape_ = stream_.storage.shape;
+    Keys keys_ = Keys::make(max_keys, shape_.width());
+    std::span<int64> digests_ = allocate<int64>(max_keys);
+    size_t count_ = 0;
+    size_t bytes_ = 0;
+    MemoryContext pending_ = create_scratch_context();
+};
+
+// Calls store(row) with log rows that have those keys of the tables which the index does not know.
+void read_unknown_keys(const Stream &stream, LedgerIndex &index, std::span<const Oid> tables,
+                       FunctionRef<void(HeapTuple)> store) {
+    const bool is_empty = RelationGetNumberOfBlocks(index.log()) == 0;
+    RowMaker(stream, index.log(), is_empty ? nullptr : &index, store).read(tables);
+}
+
+// As CREATE INDEX CONCURRENTLY does, and without making any new writer wait.
+void wait_for_writers(std::span<const Oid> tables) {
+    const std::span<LOCKTAG> tags = allocate<LOCKTAG>(tables.size());
+    List *list = NIL;
+    for (size_t i = 0; i < tables.size(); i++) {
+        SET_LOCKTAG_RELATION(tags[i], MyDatabaseId, tables[i]);
+        list = lappend(list, &tags[i]);
+    }
+    WaitForLockersMultiple(list, ShareLock, false);
+}
+
+// One run of the procedure.
+class Learning {
+public:
+    explicit Learning(LedgerName name) : name_(name) {}
+
+    void run() {
+        in_step([&] { read_keys(); });
+        while (!rows_.is_exhausted())
+            in_step([&] { log_some_keys(); });
+        if (!is_first_time_)
+            return;
+        // A dump reads definitions as they are now, but keys as of its snapshot.
+        if (may_commit())
+            WaitForOlderSnapshots(ReadNextTransactionId(), false);
+        in_step([&] { let_calls_in(); });
+    }
+
+    void close() const { rows_.close(); }
+
+private:
+    template <typename Step>
+    void in_step(Step step) {
+        run_and_commit([&] { in_scratch(scratch_, step); });
+    }
+
+    const Stream &stream() const { return Stream::named(CStringGetTextDatum(name_.name)); }
+
+    // Changes with whatever would make the rows that have been read wrong for the stream.
+    static uint64 version_of(const Stream &stream) {
+        const LedgerStorage &storage = stream.storage;
+        uint64 version = mix(storage.source.hashing_version,
+                             {storage.log, storage.source.file, stream.require_target().table()});
+        for (const ColumnType &column : storage.key_types)
+            version = mix(version, {column.type, static_cast<uint64>(column.typmod)});
+        return version;
+    }
+
+    const Stream &unchanged_stream() const {
+        const Stream &now = stream();
+        if (version_of(now) != version_)
+            ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                    errmsg("stream \"%s\" was changed while it was learning its keys", name_.name),
+                    errhint("Call advisory_ingest.learn_keys() again."));
+        return now;
+    }
+
+    // The lock keeps out vacuum, which the wait would include, and changes to the set of tables.
+    void read_keys() {
+        const Oid target = definition_to_change(name_).target;
+        if (!OidIsValid(target))
+            stream().require_target();
+        require_owner(target);
+        const Vector<Oid> tables = lock_tables_to_scan(target, ShareUpdateExclusiveLock);
+        wait_for_writers(tables);
+
+        const Stream &now = stream();
+        version_ = version_of(now);
+        is_first_time_ = now.is_learning;
+        with_index(now.storage, [&](LedgerIndex &index) {
+            read_unknown_keys(now, index, tables, [&](HeapTuple row) { rows_.write(*row); });
+        });
+    }
+
+    void log_some_keys() {
+        with_index(unchanged_stream().storage, [&](LedgerIndex &index) {
+            BulkLoad load(index);
+            do {
+                HeapTuple row = rows_.read();
+                load.add(row);
+                pfree(row);
+            } while (!rows_.is_exhausted() && !load.is_full());
+            load.finish();
+        });
+    }
+
+    void let_calls_in() const {
+        LedgerDefinition definition = definition_to_change(name_);
+        unchanged_stream();
+        definition.set("learning", nullptr);
+        with_fixed_search_path([&] { definition.store(); });
+    }
+
+    LedgerName name_;
+    RowFile rows_;
+    uint64 version_ = 0;
+    bool is_first_time_ = false;
+    MemoryContext scratch_ = create_scratch_context();
 };
 
 } // namespace
 
-// Nobody else can see the new stream, so the keys go into its log unprobed. A key that the table
-// holds twice may be logged twice, which does no harm. One that it holds thousands of times would
-// slow every probe for it.
+// Nobody else can see the new stream, so its index is built afterwards, in one go.
 void learn_target_keys(const Stream &stream) {
-    const Oid root = stream.require_target().table();
     Relation log = table_open(stream.storage.log, AccessExclusiveLock);
     Relation pages = index_open(stream.storage.pages.index, NoLock);
     IndexPages(pages).discard();
     index_close(pages, NoLock);
 
-    KeyScan scan(stream);
-    LogWriter writer(log, stream.storage.shape, {GetCurrentTimestamp(), false}, scan.has_digests(),
-                     max_keys_per_row);
-    RecentKeys recent(stream.storage.shape);
-    MemoryContext pending = create_scratch_context();
-    const auto flush = [&] { in_scratch(pending, [&] { writer.write_row(); }); };
-    scan.run(root, [&](Key key, int64 digest) {
-        if (recent.is_repeat(key))
-            return;
-        if (!writer.has_room_for(key))
-            flush();
-        writer.add(in_context(pending, [&] { return stream.storage.shape.copy(key); }), digest);
-    });
-    if (writer.pending() > 0)
-        flush();
+    const auto store = [&](HeapTuple row) { append_to_log(log, row); };
+    RowMaker(stream, log, nullptr, store)
+        .read(lock_tables_to_scan(stream.require_target().table(), ShareLock));
     table_close(log, NoLock);
-
-    // Builds the index now, so that the first event does not have to.
     stream.open_ledger().close();
 }
 
-void learn_attached_keys(const Stream &stream, Oid table) {
-    constexpr size_t max_batch_keys = 10000;
-    constexpr size_t max_batch_bytes = size_t{8} << 20;
-
-    KeyScan scan(stream);
-    Ledger ledger = stream.open_ledger();
-    const Keys keys = Keys::make(max_batch_keys, stream.storage.shape.width());
-    const std::span<int64> digests = allocate<int64>(max_batch_keys);
-    size_t count = 0;
-    MemoryContext pending = create_scratch_context();
-    const auto flush = [&] {
-        in_scratch(pending, [&] {
-            ledger.claim({keys.values.first(count * keys.width), keys.width},
-                         digests.first(scan.has_digests() ? count : 0));
+void learn_keys_of(Oid table, const LedgerDefinition &definition) {
+    const Vector<Oid> tables = lock_tables_to_scan(table, ShareLock);
+    if (!may_have_rows(tables))
+        return;
+    as_role(owner_of(definition.log), [&] {
+        const Stream &stream = Stream::named(CStringGetTextDatum(definition.name));
+        with_index(stream.storage, [&](LedgerIndex &index) {
+            BulkLoad load(index);
+            read_unknown_keys(stream, index, tables, [&](HeapTuple row) {
+                load.add(row);
+                if (load.is_full())
+                    load.finish();
+            });
+            load.finish();
         });
-        count = 0;
-    };
-    scan.run(table, [&](Key key, int64 digest) {
-        std::ranges::copy(in_context(pending, [&] { return stream.storage.shape.copy(key); }),
-                          keys[count].begin());
-        digests[count++] = digest;
-        if (count == max_batch_keys || MemoryContextMemAllocated(pending, false) > max_batch_bytes)
-            flush();
     });
-    flush();
-    ledger.close();
 }
 
-bool may_have_rows(Oid table) {
-    bool has_pages = false;
-    for_each_table(table, [&](Relation part) { has_pages |= RelationGetNumberOfBlocks(part) > 0; });
-    return has_pages;
+void learn_keys(LedgerName name) {
+    // Not on the stack, where a change just before an error's jump could be lost.
+    auto &learning = *create<Learning>(name);
+    PG_TRY();
+    { learning.run(); }
+    PG_FINALLY();
+    { learning.close(); }
+    PG_END_TRY();
 }
 
 } // namespace advisory_ingest

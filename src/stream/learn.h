@@ -1,16 +1,22 @@
 // Giving a stream the keys of rows that did not come through it.
+//
+// Beside writers, the keys must all be read under one snapshot: between two, an update could move a
+// row from the part that is still to be read into the part that has been. No snapshot outlasts a
+// commit. So learn_keys() reads the unknown keys into a temporary file in one transaction, and logs
+// them from there in many short ones. A stream has the setting "learning" until all are committed.
 #pragma once
 
 #include "stream/stream.h"
 
 namespace advisory_ingest {
 
-// For a new stream.
+// For a new stream, whose target's writers are kept out.
 void learn_target_keys(const Stream &stream);
 
-// For a table that has just become a partition or child of the target. Writers go on meanwhile.
-void learn_attached_keys(const Stream &stream, Oid table);
-// Without reading any.
-bool may_have_rows(Oid table);
+// For a table that has just become the target or a part of it. Runs as the stream's owner.
+void learn_keys_of(Oid table, const LedgerDefinition &stream);
+
+// The procedure. Needs SPI, and commits as it goes if it can.
+void learn_keys(LedgerName name);
 
 } // namespace advisory_ingest

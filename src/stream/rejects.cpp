@@ -1,10 +1,12 @@
 #include "stream/rejects.h"
 
-#include "keys/keys.h"
+#include "stream/row_text.h"
 
 namespace advisory_ingest {
 
 namespace {
+
+constexpr std::array<std::string_view, 4> ways{"event", "claim", "object", "row"};
 
 // Bytes stay in their hex form unless the database's text can hold them as they are.
 const char *as_sent(const Argument *argument, size_t input, bool is_json) {
@@ -23,12 +25,52 @@ const char *as_sent(const Argument *argument, size_t input, bool is_json) {
 
 const char *payload_as_sent(const Inputs &inputs, size_t input) {
     return inputs.inlet != nullptr
-               ? RowSpeller(*inputs.inlet).spell(input)
+               ? row_as_text(*inputs.inlet, input)
                : as_sent(inputs.payloads != nullptr ? inputs.payloads : inputs.fingerprints, input,
                          inputs.keys == nullptr);
 }
 
+// Nothing if there is none, or it is the key that is at fault.
+Key key_of(const Stream &stream, const Inputs &inputs, size_t input) {
+    if (inputs.keys == nullptr)
+        return {};
+    const std::span<Datum> key = allocate<Datum>(stream.key_reader->width());
+    const auto read = [&] {
+        stream.key_reader->read(*inputs.keys, input, key);
+        return true;
+    };
+    return in_subtransaction(is_fault_of_input, read) == nullptr ? key : Key();
+}
+
+// As it was read, since what was sent can mean another key as text, or in another session.
+const char *key_as_text(KeyShape shape, Key key) {
+    if (shape.width() == 1)
+        return value_as_text(key[0], shape.columns[0].type);
+    TupleDesc description = CreateTemplateTupleDesc(static_cast<int>(key.size()));
+    for (AttrNumber number = 1; number <= description->natts; number++)
+        TupleDescInitEntry(description, number, nullptr, shape.columns[number - 1].type, -1, 0);
+    HeapTuple row = heap_form_tuple(BlessTupleDesc(description), copy_of(key).data(),
+                                    allocate_zeroed<bool>(key.size()).data());
+    return value_as_text(HeapTupleGetDatum(row), RECORDOID);
+}
+
+SentAs way_of(const Inputs &inputs) {
+    if (inputs.keys == nullptr)
+        return inputs.inlet != nullptr ? SentAs::row : SentAs::object;
+    return inputs.payloads != nullptr ? SentAs::event : SentAs::claim;
+}
+
 } // namespace
+
+const char *spell(SentAs way) {
+    return ways[static_cast<size_t>(way)].data();
+}
+
+std::optional<SentAs> parse_sent_as(std::string_view word) {
+    const auto *found = std::ranges::find(ways, word);
+    return found != ways.end() ? std::optional(static_cast<SentAs>(found - ways.begin()))
+                               : std::nullopt;
+}
 
 bool is_fault_of_row(int sqlstate) {
     if (sqlstate == ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED)
@@ -54,22 +96,27 @@ bool is_fault_of_input(int sqlstate) {
            !contains(of_the_call, sqlstate);
 }
 
-Statement *Rejects::prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies) {
+Oid Rejects::lock_table(LedgerName stream, Oid owner) {
     Relation table = table_openrv(
         makeRangeVar(pstrdup(storage_schema), pstrdup(stream.of("rejects")), -1), AccessShareLock);
     const Oid id = RelationGetRelid(table);
-    dependencies.add(id);
     // It is written with the owner's rights, which another's triggers must not get.
     if (table->rd_rel->relowner != owner)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("table \"%s\" must belong to the owner of stream \"%s\"",
                        RelationGetRelationName(table), stream.name));
     table_close(table, NoLock);
+    return id;
+}
+
+Statement *Rejects::prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies) {
+    const Oid id = lock_table(stream, owner);
+    dependencies.add(id);
     return Statement::make(
-        psprintf("INSERT INTO %s (rejected_at, position, key, payload, sqlstate, error, detail)"
-                 " VALUES (pg_catalog.clock_timestamp(), $1, $2, $3, $4, $5, $6)",
+        psprintf("INSERT INTO %s (rejected_at, position, key, payload, sqlstate, error, detail,"
+                 " sent_as) VALUES (pg_catalog.clock_timestamp(), $1, $2, $3, $4, $5, $6, $7)",
                  qualified_name(id)),
-        {INT4OID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID});
+        {INT4OID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID});
 }
 
 // A message can quote a value that is far longer than it was sent, such as 1e131000.
@@ -89,13 +136,19 @@ void Rejects::add(size_t input, const ErrorData &error) {
     in_context(context_, [&] { rejects_.push_back({input, brief(error)}); });
 }
 
-void Rejects::store(Statement &insert, Oid owner, const Inputs &inputs) {
+void Rejects::store(const Stream &stream, const Inputs &inputs) {
     std::ranges::sort(rejects_, {}, &Reject::input);
     const auto store_one = [&](const Reject &reject) {
-        std::array<const char *, 5> texts{nullptr, nullptr, nullptr, reject.error->message,
-                                          reject.error->detail};
+        std::array<const char *, 6> texts{nullptr,
+                                          nullptr,
+                                          nullptr,
+                                          reject.error->message,
+                                          reject.error->detail,
+                                          spell(way_of(inputs))};
+        const Key key = key_of(stream, inputs, reject.input);
         with_exact_values([&] {
-            texts[0] = as_sent(inputs.keys, reject.input, false);
+            texts[0] = key.empty() ? as_sent(inputs.keys, reject.input, false)
+                                   : key_as_text(stream.storage.shape, key);
             texts[1] = payload_as_sent(inputs, reject.input);
         });
         texts[2] = pstrdup(unpack_sql_state(reject.error->sqlerrcode));
@@ -107,7 +160,8 @@ void Rejects::store(Statement &insert, Oid owner, const Inputs &inputs) {
             nulls[i + 1] = texts[i] == nullptr;
             values[i + 1] = nulls[i + 1] ? 0 : CStringGetTextDatum(texts[i]);
         }
-        as_role(owner, [&] { with_spi([&] { insert.run(values, {.nulls = nulls}); }); });
+        as_role(stream.storage.owner,
+                [&] { with_spi([&] { stream.insert_reject->run(values, {.nulls = nulls}); }); });
     };
     MemoryContext scratch = create_scratch_context();
     for (const Reject &reject : rejects_)

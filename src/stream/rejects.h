@@ -1,9 +1,7 @@
 // The inputs of one call that a stream with on_error = 'reject' sets aside.
 #pragma once
 
-#include "catalog/ledger_definition.h"
-#include "server/statement.h"
-#include "stream/inputs.h"
+#include "stream/stream.h"
 
 namespace advisory_ingest {
 
@@ -13,22 +11,35 @@ bool is_fault_of_row(int sqlstate);
 // While reading an event, any other is: a type's input function can raise whatever it likes.
 bool is_fault_of_input(int sqlstate);
 
+// What a reject's key and payload are, as its column sent_as says.
+enum class SentAs {
+    event,  // a key and a payload
+    claim,  // a key and a fingerprint
+    object, // a JSON object
+    row     // an inlet's: see row_text.h
+};
+const char *spell(SentAs way);
+std::optional<SentAs> parse_sent_as(std::string_view word);
+
 class Rejects {
 public:
-    static Statement *prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies);
-
-    // A copy of what is kept of an error.
-    static const ErrorData *brief(const ErrorData &error);
-    void add(size_t input, const ErrorData &error);
-    // Writes them, in input order.
-    void store(Statement &insert, Oid owner, const Inputs &inputs);
-
-private:
     struct Reject {
         size_t input;
         const ErrorData *error;
     };
 
+    // Raises unless the table is there, and is that role's.
+    static Oid lock_table(LedgerName stream, Oid owner);
+    static Statement *prepare_insert(LedgerName stream, Oid owner, Dependencies &dependencies);
+
+    // A copy of what is kept of an error.
+    static const ErrorData *brief(const ErrorData &error);
+    void add(size_t input, const ErrorData &error);
+    std::span<const Reject> all() const { return rejects_; }
+    // Writes them, in input order.
+    void store(const Stream &stream, const Inputs &inputs);
+
+private:
     MemoryContext context_ = CurrentMemoryContext;
     Vector<Reject> rejects_;
 };

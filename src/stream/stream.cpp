@@ -54,6 +54,16 @@ KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const
     return create<KeyReader>(mapped(target->key(), &SettableColumn::type));
 }
 
+// An index on more columns than the key, or on a parent of inheritance, would let a key in twice.
+bool has_unique_key(const Target &target, Dependencies &dependencies) {
+    if (get_rel_relkind(target.table()) != RELKIND_PARTITIONED_TABLE)
+        if (const List *children = find_inheritance_children(target.table(), NoLock)) {
+            dependencies.add(linitial_oid(children));
+            return false;
+        }
+    return target.arbiter().size() == target.key().size();
+}
+
 Stream *load(LedgerName name, Dependencies &dependencies) {
     // The target comes before the log, as it does for DDL that a stream follows.
     const LedgerDefinition definition =
@@ -64,13 +74,15 @@ Stream *load(LedgerName name, Dependencies &dependencies) {
         });
     const LedgerStorage storage = LedgerStorage::load(definition.log, dependencies);
     Target *target = load_target(definition, dependencies);
+    const bool is_learning = target != nullptr && definition["learning"] != nullptr;
     return create<Stream>(
         Subject{name.kind, name.name, definition.log}, storage, Retention::of(definition),
         definition.is_set_to("on_mismatch", "error"), make_key_reader(name.name, storage, target),
         create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value), target,
         definition.is_set_to("on_error", "reject")
             ? Rejects::prepare_insert(name, storage.owner, dependencies)
-            : nullptr);
+            : nullptr,
+        is_learning, is_learning && has_unique_key(*target, dependencies));
 }
 
 } // namespace
@@ -84,6 +96,17 @@ const Stream &Stream::to_use(Datum name) {
     const Stream &stream = named(name);
     stream.storage.require_claim_right(stream.subject);
     return stream;
+}
+
+void Stream::raise_learning() const {
+    ereport(
+        ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+        errmsg("stream \"%s\" has not yet learned the keys of its target", subject.name),
+        errdetail("%s", index_stands_in
+                            ? "The target's unique index stands in only for calls that insert rows."
+                            : "The target has no unique index on just the key to stand in."),
+        errhint("Its owner can run CALL advisory_ingest.learn_keys(%s).",
+                quote_literal_cstr(subject.name)));
 }
 
 Target &Stream::require_target() const {

@@ -16,6 +16,8 @@ struct Stream {
     Conversion *to_jsonb;
     Target *target;           // null if it is for keys only
     Statement *insert_reject; // null unless on_error = 'reject'
+    bool is_learning;         // learn_keys() has yet to finish
+    bool index_stands_in;     // meanwhile, the target refuses a key that it holds
 
     // Locks it for the transaction. The caller checks rights.
     static const Stream &named(Datum name);
@@ -23,6 +25,12 @@ struct Stream {
     static const Stream &to_use(Datum name);
 
     Ledger open_ledger() const { return {storage, subject, retention}; }
+    // Raises if a call could take a key that the target holds for a new one.
+    void require_learned(bool makes_rows) const {
+        if (is_learning && !(makes_rows && index_stands_in))
+            raise_learning();
+    }
+    [[noreturn]] void raise_learning() const;
     Target &require_target() const;
     // The digest of a value of the payload column.
     int64 digest_of_payload(NullableDatum payload) const;

@@ -1,7 +1,13 @@
 // The SQL functions of streams.
 #include "keys/json_rows.h"
+#include "ledger/forget_between.h"
+#include "ledger/look_up.h"
+#include "server/result.h"
 #include "stream/ingest.h"
+#include "stream/learn.h"
+#include "stream/redrive.h"
 #include "stream/stream_setup.h"
+#include "stream/target_rights.h"
 
 namespace advisory_ingest {
 
@@ -15,6 +21,14 @@ const Stream &stream_to_manage(FunctionCallInfo fcinfo, int number) {
     const Stream &stream = Stream::named(required_argument(fcinfo, number, "stream"));
     stream.storage.require_ownership(stream.subject);
     return stream;
+}
+
+// The key's type can be a domain, whose checks are the owner's code.
+Keys keys_argument(FunctionCallInfo fcinfo, const Stream &stream) {
+    const Argument sent = Argument::batch(fcinfo, 0, "keys");
+    Keys keys{};
+    as_owner(stream.storage.owner, [&] { keys = stream.key_reader->read_all(sent); });
+    return keys;
 }
 
 LedgerName name_argument(FunctionCallInfo fcinfo) {
@@ -69,12 +83,32 @@ SQL_FUNCTION(claim_batch) {
     return batch_answer(ingest(stream, {&keys, nullptr}));
 }
 
+SQL_FUNCTION(stream_seen_at) {
+    const Stream &stream = stream_to_use(fcinfo, 1);
+    stream.require_learned(true);
+    const Keys keys = keys_argument(fcinfo, stream);
+    if (stream.target != nullptr) {
+        TargetRights rights(*stream.target, false);
+        for (size_t i = 0; i < keys.size(); i++) {
+            CHECK_FOR_INTERRUPTS();
+            rights.require(keys[i]);
+        }
+    }
+    const TimestampTz cutoff = stream.retention.cutoff(GetCurrentTimestamp());
+    const LookUp found = LookUp::in_ledger(stream.storage, keys);
+
+    ArrayBuildState *times = initArrayResult(TIMESTAMPTZOID, CurrentMemoryContext, false);
+    for (size_t i = 0; i < keys.size(); i++) {
+        const std::optional<TimestampTz> time = found.known_since(i, cutoff);
+        accumArrayResult(times, TimestampTzGetDatum(time.value_or(0)), !time, TIMESTAMPTZOID,
+                         CurrentMemoryContext);
+    }
+    return makeArrayResult(times, CurrentMemoryContext);
+}
+
 SQL_FUNCTION(stream_forget) {
     const Stream &stream = stream_to_manage(fcinfo, 1);
-    const Argument sent = Argument::batch(fcinfo, 0, "keys");
-    // The key's type can be a domain, whose checks are the owner's code.
-    Keys keys{};
-    as_owner(stream.storage.owner, [&] { keys = stream.key_reader->read_all(sent); });
+    const Keys keys = keys_argument(fcinfo, stream);
     Ledger ledger = stream.open_ledger();
     const std::span<const Verdict> verdicts = ledger.forget(keys);
     ledger.close();
@@ -83,6 +117,33 @@ SQL_FUNCTION(stream_forget) {
     for (size_t i = 0; i < verdicts.size(); i++)
         forgotten += verdicts[i].first == i && verdicts[i].was_known ? 1 : 0;
     PG_RETURN_INT64(forgotten);
+}
+
+SQL_FUNCTION(stream_forget_between) {
+    const TimestampTz since = DatumGetTimestampTz(required_argument(fcinfo, 0, "since"));
+    const TimestampTz until = DatumGetTimestampTz(required_argument(fcinfo, 1, "until"));
+    if (since > until)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"since\" must not be later than \"until\""));
+    definition_to_change({"stream", required_string(fcinfo, 2, "stream")});
+    const Stream &stream = stream_to_manage(fcinfo, 2);
+    return UInt64GetDatum(
+        forget_between(stream.storage, stream.subject, stream.retention, since, until));
+}
+
+SQL_FUNCTION(stream_redrive) {
+    PreventCommandIfReadOnly("redrive()");
+    Redriven counts;
+    as_owner(stream_to_manage(fcinfo, 0).storage.owner,
+             [&] { counts = redrive(PG_GETARG_DATUM(0)); });
+    return single_row(fcinfo, {Int64GetDatum(counts.accepted), Int64GetDatum(counts.duplicates),
+                               Int64GetDatum(counts.rejected)});
+}
+
+SQL_FUNCTION(stream_learn_keys) {
+    PreventCommandIfReadOnly("learn_keys()");
+    as_procedure(fcinfo, [&] { learn_keys(name_argument(fcinfo)); });
+    PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(stream_create) {
@@ -98,7 +159,8 @@ SQL_FUNCTION(stream_create) {
     stream.set("columns", fcinfo->args[8], TEXTARRAYOID);
     stream.set("fields", fcinfo->args[10], JSONBOID);
     stream.set("on_unknown", fcinfo->args[11], TEXTOID);
-    create_stream(stream, PG_ARGISNULL(4) ? std::nullopt : std::optional(PG_GETARG_OID(4)));
+    create_stream(stream, PG_ARGISNULL(4) ? std::nullopt : std::optional(PG_GETARG_OID(4)),
+                  DatumGetBool(required_argument(fcinfo, 12, "learn")));
     PG_RETURN_VOID();
 }
 
@@ -117,7 +179,11 @@ SQL_FUNCTION(stream_alter) {
     };
     set_unless(4, "columns", TEXTARRAYOID, R"({""})");
     set_unless(5, "fields", JSONBOID, R"("unchanged")");
-    store_stream(stream);
+    if (PG_ARGISNULL(7) || PG_GETARG_OID(7) == stream.target)
+        store_stream(stream);
+    else
+        retarget_stream(stream, PG_GETARG_OID(7),
+                        DatumGetBool(required_argument(fcinfo, 8, "learn")));
     PG_RETURN_VOID();
 }
 

@@ -45,16 +45,15 @@ void check_settings(const LedgerDefinition &stream) {
         require_settable(column_of(stream.target, field.column));
 }
 
-// Waits for rows that are on their way in, as CREATE INDEX does.
-void lock_new_target(Oid table) {
+void lock_new_target(Oid table, LOCKMODE mode) {
     const char *name = qualified_name(table);
     const char kind = get_rel_relkind(table);
     if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", name));
     if (!compat::owns_relation(table, GetUserId()))
         aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, name);
-    LockRelationOid(table, ShareLock);
-    execute("LOCK TABLE %s IN SHARE MODE", qualified_name(table));
+    LockRelationOid(table, mode);
+    qualified_name(table); // raises if it was dropped meanwhile
     if (get_rel_persistence(table) != RELPERSISTENCE_PERMANENT)
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("table %s is temporary or unlogged", name),
@@ -101,7 +100,8 @@ void create_rejects_table(const LedgerDefinition &stream) {
     if (owner_of(stream.find("rejects")) == owner)
         return;
     execute("CREATE TABLE %s (rejected_at timestamptz NOT NULL, position integer NOT NULL,"
-            " key text, payload text, sqlstate text NOT NULL, error text NOT NULL, detail text)",
+            " key text, payload text, sqlstate text NOT NULL, error text NOT NULL, detail text,"
+            " sent_as text)",
             stream.qualified("rejects"));
     execute("ALTER TABLE %s REPLICA IDENTITY FULL, OWNER TO %s", stream.qualified("rejects"),
             quote_identifier(GetUserNameFromId(owner, false)));
@@ -117,21 +117,54 @@ void stop_calls_at_target(const LedgerDefinition &stream) {
 
 } // namespace
 
-void create_stream(const LedgerDefinition &wanted, std::optional<Oid> key_type) {
+void create_stream(const LedgerDefinition &wanted, std::optional<Oid> key_type, bool learns) {
     const bool has_target = OidIsValid(wanted.target);
     if (has_target && key_type)
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("argument \"key_type\" is for streams without a target"),
                 errdetail("With a target, the key has the types of its columns."));
+    // To learn, it waits for rows that are on their way in, as CREATE INDEX does.
     if (has_target)
-        lock_new_target(wanted.target);
+        lock_new_target(wanted.target, learns ? ShareLock : AccessShareLock);
     LedgerDefinition stream = create_ledger(
         wanted, has_target ? key_of_target(wanted) : key_of_type(key_type.value_or(TEXTOID)));
     stream.target = wanted.target;
     stream.settings = wanted.settings;
+    if (has_target && !learns)
+        stream.set("learning", "true");
     store_stream(stream);
-    if (has_target)
-        learn_target_keys(Stream::named(CStringGetTextDatum(stream.name)));
+    if (!has_target)
+        return;
+    const Stream &created = Stream::named(CStringGetTextDatum(stream.name));
+    if (learns)
+        learn_target_keys(created);
+}
+
+void retarget_stream(LedgerDefinition stream, Oid table, bool learns) {
+    if (!OidIsValid(stream.target))
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("stream \"%s\" has no target table to replace", stream.name));
+    const LedgerDefinition before = stream;
+    lock_new_target(table, AccessShareLock);
+    stream.target = table;
+    if (!std::ranges::equal(key_of_target(stream), logged_key(stream)))
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("the key of table %s differs from that of stream \"%s\"",
+                       qualified_name(table), stream.name),
+                errdetail("Its columns must have the same types and collations."));
+
+    // In the order in which a statement on an inlet takes its locks.
+    match_inlets_to_target(stream);
+    stop_calls_at_target(before);
+    execute("DROP TRIGGER target ON %s", qualified_name(stream.pages));
+    if (learns)
+        stream.set("learning", nullptr);
+    store_stream(stream);
+    Stream::named(CStringGetTextDatum(stream.name)); // raises if it could take no calls
+    execute("SELECT advisory_ingest.grant_new_target(%s, '%u')", quote_literal_cstr(stream.name),
+            before.target);
+    if (learns)
+        learn_keys_of(table, stream);
 }
 
 void store_stream(const LedgerDefinition &stream) {
@@ -160,6 +193,13 @@ KeyType key_type_of(Oid table, const char *column) {
     KeyType key{form.atttypid, form.atttypmod, form.attcollation};
     key.type = getBaseTypeAndTypmod(key.type, &key.typmod);
     return key;
+}
+
+void update_rejects_table(const LedgerDefinition &stream) {
+    if (const Oid table = stream.find("rejects"); get_rel_relkind(table) == RELKIND_RELATION &&
+                                                  owner_of(table) == owner_of(stream.pages) &&
+                                                  get_attnum(table, "sent_as") == InvalidAttrNumber)
+        execute("ALTER TABLE %s ADD sent_as text", qualified_name(table));
 }
 
 void copy_row_security(const LedgerDefinition &stream) {

@@ -112,14 +112,6 @@ void cast_known_keys(const LedgerDefinition &stream, const AlterTableCmd &change
     });
 }
 
-void learn_keys_of(Oid child, std::span<const LedgerDefinition> streams) {
-    for (const LedgerDefinition &stream : streams)
-        if (may_have_rows(child))
-            as_role(owner_of(stream.log), [&] {
-                learn_attached_keys(Stream::named(CStringGetTextDatum(stream.name)), child);
-            });
-}
-
 void follow(const AlterTableCmd &change, Oid table) {
     if (change.subtype == AT_AlterColumnType) {
         for (const LedgerDefinition &stream : streams_into(tables_with_columns_of(table)))
@@ -127,10 +119,11 @@ void follow(const AlterTableCmd &change, Oid table) {
     } else if (change.subtype == AT_AttachPartition) {
         Vector<Oid> tables = ancestors_of(table);
         tables.push_back(table);
-        if (const Vector<LedgerDefinition> streams = streams_into(tables); !streams.empty())
-            learn_keys_of(attached_partition(table, change), streams);
+        for (const LedgerDefinition &stream : streams_into(tables))
+            learn_keys_of(attached_partition(table, change), stream);
     } else if (change.subtype == AT_AddInherit) {
-        learn_keys_of(table, streams_into(ancestors_of(table)));
+        for (const LedgerDefinition &stream : streams_into(ancestors_of(table)))
+            learn_keys_of(table, stream);
     } else if (change.subtype == AT_EnableRowSecurity) {
         for (const LedgerDefinition &stream : streams_into(std::array{table}))
             as_superuser([&] { copy_row_security(stream); });

@@ -44,7 +44,7 @@ def test_a_standby_reads_and_then_writes_on_the_same_connection(new_cluster):
 
     copy = standby.database("test")
     shop.check_contents(copy)
-    assert states(copy) == [("standby",)]
+    assert states(copy) == [("ready",)]
     conn = copy.connect()
     for view in conn.column("SELECT viewname FROM pg_views WHERE schemaname = 'advisory_ingest'"):
         conn.execute(f'TABLE advisory_ingest."{view}"')

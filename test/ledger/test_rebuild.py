@@ -177,7 +177,7 @@ def test_pg_resetwal_after_a_crash_leaves_no_stale_index(new_cluster, restarts_f
     cluster.run_as_server("pg_resetwal", "--force", "-D", cluster.data)
     cluster.start()
 
-    assert state(db) == "rebuilds on first use"
+    assert state(db) == ("ready" if restarts_first else NEEDS_REBUILD)  # by the log's size
     assert claim_range(db, 1, 2001) == 1
     assert db.value("SELECT claim_once('in a stream that was never used')")
     cluster.restart()

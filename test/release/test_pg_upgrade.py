@@ -31,7 +31,5 @@ def test_pg_upgrade(new_cluster, mode, altered):
     )
     new.start()
     db = new.database("test")
-    assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [
-        ("rebuilds on first use",)
-    ]
+    assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [("ready",)]
     shop.replay(db)

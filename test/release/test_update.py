@@ -160,9 +160,7 @@ def test_an_update_keeps_every_answer(old):
     db, check = store_everything(old)
     install_this_version(old)
     db.execute(UPDATE)
-    assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [
-        ("rebuilds on first use",)
-    ]
+    assert db.rows("SELECT DISTINCT state FROM advisory_ingest.streams") == [("ready",)]
 
     copy = old.create_database("copy", extension=False)
     copy.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=db.run("pg_dump"))
@@ -196,6 +194,26 @@ def test_a_restore_in_two_passes_keeps_every_answer(old, tmp_path, passes):
     for options in passes:
         copy.run("pg_restore", "--exit-on-error", *options, "-d", "copy", tmp_path / "dump")
     check(copy)
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_old_rejects_can_be_sent_again(old, is_restored):
+    db = old.create_database()
+    db.execute(
+        """CREATE TABLE t (k int CONSTRAINT closed CHECK (false), body jsonb);
+           SELECT advisory_ingest.create_stream('s', 't', '{k}', 'body', on_error => 'reject');
+           SELECT ingest_batch(ARRAY[1, NULL], ARRAY['1', '{"k": 3}'], 's'), ingest_rows('{"k": 2}', 's');
+           ALTER TABLE t DROP CONSTRAINT closed"""
+    )
+    dump = db.run("pg_dump")
+    install_this_version(old)
+    if is_restored:
+        db = old.create_database("copy", extension=False)
+        db.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=dump)
+    else:
+        db.execute(UPDATE)
+    assert db.rows("SELECT * FROM advisory_ingest.redrive('s')") == [(2, 0, 1)]
+    assert db.rows("TABLE t") == [(1, 1), (2, {"k": 2})]
 
 
 def test_an_update_follows_a_table_of_events_that_was_changed(old):

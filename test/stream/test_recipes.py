@@ -70,6 +70,17 @@ def test_the_idempotency_key(db, conn, recipes):
     assert recipes.handle(conn, "k", "refund", lambda: "refunded") == (200, "refunded")
 
 
+def test_stored_responses_are_cleaned_up_and_may_be_gone(conn, recipes):
+    for key in ("old", "returning", "new"):
+        recipes.handle(conn, key, "pay", lambda: "paid")
+    conn.execute("UPDATE responses SET stored_at = now() - interval '2 days' WHERE key <> 'new'")
+    conn.execute("SELECT advisory_ingest.forget('{returning}', 'requests')")
+    recipes.handle(conn, "returning", "pay", lambda: "paid again")
+    recipes.clean_up(conn)
+    assert conn.column("SELECT key FROM responses ORDER BY 1") == ["new", "returning"]
+    assert recipes.handle(conn, "old", "pay", lambda: pytest.fail("the work ran twice"))[0] == 410
+
+
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
 def test_the_retry_loop(db, recipes, level):
     both_hold_one = threading.Barrier(2)

@@ -1,0 +1,258 @@
+#include "stream/redrive.h"
+
+#include "keys/json_rows.h"
+#include "server/catalog.h"
+#include "stream/ingest.h"
+#include "stream/row_text.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+constexpr size_t max_rows_per_call = 1000;
+constexpr size_t max_bytes_per_call = size_t{4} << 20;
+
+// Version 0.1.0 did not record how a reject was sent. It kept no fingerprints, and had no inlets.
+constexpr const char *select_rejects = R"(
+    SELECT ctid, coalesce(sent_as::text, CASE
+               WHEN NOT $1 THEN 'claim'
+               WHEN key IS NULL AND error NOT LIKE 'argument "key%%' THEN 'object'
+               WHEN payload IS NOT NULL THEN 'event' END),
+           key::text, payload::text
+    FROM ONLY %s ORDER BY rejected_at, position FOR UPDATE)";
+constexpr const char *update_reject = R"(
+    UPDATE ONLY %s SET sqlstate = $2, error = $3, detail = $4, sent_as = $5
+    WHERE ctid = $1 AND (sqlstate, error, detail, sent_as) IS DISTINCT FROM ($2, $3, $4, $5))";
+
+struct StoredReject {
+    Datum address;
+    NullableDatum key;
+    NullableDatum payload;
+    const ErrorData *error; // from this attempt
+};
+
+// Bytes that were no text are stored in hex, with which no JSON begins.
+Datum object_text(Datum payload) {
+    if (!bytes_of(payload).starts_with("\\x"))
+        return payload;
+    const std::string_view bytes =
+        bytes_of(DirectFunctionCall1(byteain, CStringGetDatum(TextDatumGetCString(payload))));
+    const std::string_view json = without_byte_order_mark(bytes, PG_UTF8);
+    pg_verify_mbstr(PG_UTF8, json.data(), static_cast<int>(json.size()), false);
+    return CStringGetTextDatum(pg_any_to_server(pnstrdup(json.data(), json.size()),
+                                                static_cast<int>(json.size()), PG_UTF8));
+}
+
+// Rejects that came in the same way, as one call.
+struct Call {
+    const Stream &stream;
+    SentAs way;
+    std::span<StoredReject> rejects;
+    Vector<StoredReject *> sent = {};
+
+    // Returns how many were accepted, and gives those that fail their error.
+    int64 run() {
+        if (way == SentAs::row)
+            return send_rows();
+        choose([&](StoredReject &reject) {
+            if (way == SentAs::object && !reject.payload.isnull)
+                reject.payload.value = object_text(reject.payload.value);
+        });
+        const Argument keys = argument("key", &StoredReject::key);
+        const Argument payloads = argument("payload", &StoredReject::payload);
+        if (way == SentAs::claim)
+            return send({&keys, nullptr, rejects[0].payload.isnull ? nullptr : &payloads});
+        return send({way == SentAs::event ? &keys : nullptr, &payloads});
+    }
+
+    int64 send_rows() {
+        Relation target = table_open(stream.require_target().table(), NoLock);
+        auto &reader = *create<RowTextReader>(target, stream.target->columns());
+        choose([&](StoredReject &reject) {
+            reader.read(object_at({"payload",
+                                   TEXTOID,
+                                   {&reject.payload.value, 1},
+                                   {&reject.payload.isnull, 1},
+                                   false},
+                                  0));
+        });
+        const int64 accepted = send({.inlet = &reader.rows()});
+        table_close(target, NoLock);
+        return accepted;
+    }
+
+    // Those for which prepare(reject) raises no error are to be sent.
+    template <typename Prepare>
+    void choose(Prepare prepare) {
+        for (StoredReject &reject : rejects) {
+            CHECK_FOR_INTERRUPTS();
+            if (ErrorData *error = in_subtransaction(is_fault_of_input, [&] {
+                    prepare(reject);
+                    return true;
+                })) {
+                reject.error = Rejects::brief(*error);
+                FreeErrorData(error);
+            } else {
+                sent.push_back(&reject);
+            }
+        }
+    }
+
+    // Errors name no position, as that in this call would mean nothing to the reader.
+    Argument argument(const char *name, NullableDatum StoredReject::*field) const {
+        const Argument result{name, TEXTOID, allocate<Datum>(sent.size()),
+                              allocate<bool>(sent.size()), false};
+        for (size_t i = 0; i < sent.size(); i++) {
+            result.values[i] = (sent[i]->*field).value;
+            result.nulls[i] = (sent[i]->*field).isnull;
+        }
+        return result;
+    }
+
+    int64 send(Inputs inputs) const {
+        inputs.rejects = create<Rejects>();
+        const Answers answers = ingest(stream, inputs);
+        for (const auto &[input, error] : inputs.rejects->all())
+            sent[input]->error = error;
+        return std::ranges::count(answers.accepted, true);
+    }
+};
+
+// The statements on the table run as its owner, like those that fill it.
+class Redrive {
+public:
+    Redrive(Datum stream, Oid table)
+        : stream_(stream), table_(qualified_name(table)), owner_(owner_of(table)),
+          update_(Statement::make(psprintf(update_reject, table_),
+                                  {TIDOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID})),
+          delete_(Statement::make(psprintf("DELETE FROM ONLY %s WHERE ctid = ANY ($1)", table_),
+                                  {TIDARRAYOID})) {}
+
+    // Needs with_spi.
+    Redriven run() {
+        Portal cursor = nullptr;
+        as_owner_of_table([&] {
+            Oid type = BOOLOID;
+            Datum has_target = BoolGetDatum(Stream::named(stream_).target != nullptr);
+            cursor = SPI_cursor_open_with_args(nullptr, psprintf(select_rejects, table_), 1, &type,
+                                               &has_target, nullptr, false, CURSOR_OPT_NO_SCROLL);
+        });
+        for (uint64 count = max_rows_per_call; count == max_rows_per_call;) {
+            as_owner_of_table([&] { SPI_cursor_fetch(cursor, true, max_rows_per_call); });
+            count = SPI_processed;
+            SPITupleTable *rows = SPI_tuptable;
+            for (HeapTuple row : std::span(rows->vals, count))
+                add(row, rows->tupdesc);
+            SPI_freetuptable(rows);
+        }
+        flush();
+        SPI_cursor_close(cursor);
+        if (unclear_ > 0)
+            ereport(
+                WARNING, errcode(ERRCODE_WARNING),
+                errmsg("cannot tell how " INT64_FORMAT " of the rejects were sent", unclear_),
+                errhint("In table %s, set their column sent_as to 'event' or 'claim'.", table_));
+        counts_.rejected += unclear_;
+        return counts_;
+    }
+
+private:
+    template <typename Body>
+    void as_owner_of_table(Body body) const {
+        in_context(CurrentMemoryContext, [&] { as_role(owner_, body); });
+    }
+
+    void add(HeapTuple row, TupleDesc description) {
+        const auto field = [&](int number) {
+            NullableDatum result{};
+            result.value = heap_getattr(row, number, description, &result.isnull);
+            return result;
+        };
+        const auto copy = [&](int number) {
+            NullableDatum text = field(number);
+            text.value = text.isnull ? 0 : PointerGetDatum(PG_DETOAST_DATUM_COPY(text.value));
+            return text;
+        };
+        const std::optional<SentAs> way = field(2).isnull ? std::nullopt : in_context(memory_, [&] {
+            return parse_sent_as(bytes_of(field(2).value));
+        });
+        if (!way) {
+            unclear_++;
+            return;
+        }
+        // The claims of a call all have a fingerprint, or none has.
+        if (!pending_.empty() &&
+            (way != way_ ||
+             (way == SentAs::claim && field(4).isnull != pending_[0].payload.isnull) ||
+             pending_.size() == max_rows_per_call ||
+             MemoryContextMemAllocated(memory_, false) > max_bytes_per_call))
+            flush();
+        way_ = *way;
+        in_context(memory_, [&] {
+            pending_.push_back({datumCopy(field(1).value, false, sizeof(ItemPointerData)), copy(3),
+                                copy(4), nullptr});
+        });
+    }
+
+    void flush() {
+        if (pending_.empty())
+            return;
+        in_scratch(memory_, [&] {
+            const int64 accepted = create<Call>(Stream::named(stream_), way_, pending_)->run();
+            const int64 passed = std::ranges::count(pending_, nullptr, &StoredReject::error);
+            counts_.accepted += accepted;
+            counts_.duplicates += passed - accepted;
+            counts_.rejected += std::ssize(pending_) - passed;
+            as_owner_of_table([&] { with_spi([&] { store_outcomes(); }); });
+        });
+        pending_ = {};
+    }
+
+    void store_outcomes() const {
+        Vector<Datum> passed;
+        for (const StoredReject &reject : pending_) {
+            if (reject.error == nullptr) {
+                passed.push_back(reject.address);
+                continue;
+            }
+            const ErrorData &error = *reject.error;
+            const std::array values{
+                reject.address, CStringGetTextDatum(unpack_sql_state(error.sqlerrcode)),
+                CStringGetTextDatum(error.message),
+                CStringGetTextDatum(error.detail != nullptr ? error.detail : ""),
+                CStringGetTextDatum(spell(way_))};
+            const std::array nulls{false, false, false, error.detail == nullptr, false};
+            update_->run(values, {.nulls = nulls});
+        }
+        if (!passed.empty())
+            delete_->run({PointerGetDatum(
+                construct_array(passed.data(), static_cast<int>(passed.size()), TIDOID,
+                                sizeof(ItemPointerData), false, TYPALIGN_SHORT))});
+    }
+
+    Datum stream_;
+    const char *table_;
+    Oid owner_;
+    Statement *update_;
+    Statement *delete_;
+    MemoryContext memory_ = create_scratch_context(); // of the pending rejects
+    Vector<StoredReject> pending_;
+    SentAs way_ = SentAs::event;
+    Redriven counts_;
+    int64 unclear_ = 0;
+};
+
+} // namespace
+
+Redriven redrive(Datum name) {
+    const Stream &stream = Stream::named(name);
+    const LedgerName ledger{stream.subject.noun, stream.subject.name};
+    Redriven counts;
+    if (OidIsValid(ledger.find("rejects")))
+        with_spi([&] {
+            counts = Redrive(name, Rejects::lock_table(ledger, stream.storage.owner)).run();
+        });
+    return counts;
+}
+
+} // namespace advisory_ingest
