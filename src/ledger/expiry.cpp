@@ -65,6 +65,9 @@ bool Sweep::delete_if_expired(LogReader &row, ItemPointerData address,
     CHECK_FOR_INTERRUPTS();
     if (state != LogReader::State::committed || row.claimed_at() >= cutoff)
         return false;
+    for (size_t i = 0; row.has_marks() && i < row.key_count(); i++)
+        if (retention.start(row.claimed_at(), row.mark(i)) >= cutoff)
+            return false;
     if (overrides_earlier_row(row)) {
         if (postponed != nullptr)
             postponed->push_back(

@@ -18,7 +18,9 @@ public:
     // that neither ends before the calendar's. Null is for ever.
     static Retention from(NullableDatum interval);
     static Retention of(const LedgerDefinition &definition) {
-        return from(definition.value("remember", INTERVALOID));
+        Retention retention = from(definition.value("remember", INTERVALOID));
+        retention.has_deadlines_ = !definition.is_stream();
+        return retention;
     }
 
     bool is_forever() const { return !microseconds_; }
@@ -26,9 +28,17 @@ public:
     TimestampTz cutoff(TimestampTz now) const {
         return microseconds_ ? now - *microseconds_ : DT_NOBEGIN;
     }
+    // The time that is compared with the cutoff. A counter's negative mark is a deadline, negated,
+    // and its key's memory starts only then.
+    TimestampTz start(TimestampTz claimed_at, std::optional<int64> mark) const {
+        return has_deadlines_ && mark.value_or(0) < 0
+                   ? std::max(claimed_at, -std::max(mark.value_or(0), -PG_INT64_MAX))
+                   : claimed_at;
+    }
 
 private:
     std::optional<int64> microseconds_;
+    bool has_deadlines_ = false;
 };
 
 // An expired row that has to wait for an earlier row of one of its keys.
@@ -40,6 +50,7 @@ struct PostponedRow {
 
 struct Sweep {
     LedgerIndex &index; // complete
+    Retention retention;
     TimestampTz cutoff;
     IfBusy if_busy = IfBusy::skip;
     Vector<PostponedRow> *postponed = nullptr; // collects them, if it is given

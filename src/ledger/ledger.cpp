@@ -37,6 +37,12 @@ public:
         : ledger_(ledger), shape_(ledger.storage_.shape), action_(action), keys_(keys),
           marks_(marks), verdicts_(allocate<Verdict>(keys.size())) {}
 
+    Batch(Ledger &ledger, Keys keys, Revision revision) : Batch(ledger, Action::revise, keys, {}) {
+        revision_ = revision;
+        marks_ = revised_marks_ = allocate<int64>(keys.size());
+        is_revised_ = allocate<bool>(keys.size());
+    }
+
     std::span<Verdict> run() {
         std::span<const HashedKey> rest = distinct_keys();
         MemoryContext scratch = create_scratch_context();
@@ -44,7 +50,7 @@ public:
             in_scratch(scratch, [&] { rest = rest.subspan(run_step(rest)); });
         if (bytes_written_ > 0 && !ledger_.retention_.is_forever())
             in_scratch(scratch, [&] {
-                Sweep{ledger_.index_, cutoff_}.after_writing(bytes_written_);
+                Sweep{ledger_.index_, ledger_.retention_, cutoff_}.after_writing(bytes_written_);
             });
         MemoryContextDelete(scratch);
 
@@ -102,7 +108,14 @@ private:
                 return count;
         }
         lock_and_probe(ledger_.subject_, buckets, [&] { return probe.run(); });
-        const size_t bytes = write(step, judge(step, probe.latest()));
+        const TimestampTz time = judge(step, probe.latest());
+        if (revision_)
+            for (const HashedKey &key : step) {
+                const std::optional<int64> mark = (*revision_)(key.input, verdicts_[key.input]);
+                is_revised_[key.input] = mark.has_value();
+                revised_marks_[key.input] = mark.value_or(0);
+            }
+        const size_t bytes = write(step, time);
         if (IsolationIsSerializable())
             track_dependencies(step, probe.latest());
         release_claim_locks(buckets);
@@ -129,7 +142,8 @@ private:
             if (!generation)
                 continue;
             now = std::max(now, std::min(generation->claimed_at, END_TIMESTAMP - 2) + 1);
-            if (generation->claimed_at < cutoff_ && !generation->is_own)
+            if (ledger_.retention_.start(generation->claimed_at, generation->mark) < cutoff_ &&
+                !generation->is_own)
                 continue;
             if (!generation->is_tombstone || IsolationIsSerializable())
                 require_visible_writer(ledger_.subject_, generation->writer);
@@ -149,7 +163,7 @@ private:
                 continue;
             // The index's seed can change before the reader is forgotten.
             const BlockNumber page = shape_.hash(keys_[step[i].input], 0) % MaxBlockNumber;
-            if (action_ == Action::claim)
+            if (!is_to_be_written(verdicts_[step[i].input]))
                 PredicateLockPage(pages, page, GetTransactionSnapshot());
             else
                 CheckForSerializableConflictIn(pages, nullptr, page);
@@ -160,6 +174,8 @@ private:
     bool is_to_be_written(const Verdict &verdict) const {
         if (action_ == Action::claim)
             return !verdict.was_known;
+        if (action_ == Action::revise)
+            return is_revised_[verdict.first];
         // Under SERIALIZABLE, a tombstone is how a concurrent claim learns that it was missed.
         return action_ == Action::put || verdict.was_known || IsolationIsSerializable();
     }
@@ -212,6 +228,9 @@ private:
     Keys keys_;
     std::span<const int64> marks_;
     std::span<Verdict> verdicts_;
+    std::optional<Revision> revision_;
+    std::span<int64> revised_marks_;
+    std::span<bool> is_revised_;
     TimestampTz cutoff_ = ledger_.retention_.cutoff(ledger_.now_);
     size_t bytes_written_ = 0;
     bool expects_known_ = action_ == Action::claim;
@@ -246,6 +265,12 @@ std::span<Verdict> Ledger::forget(Keys keys) {
 
 std::span<Verdict> Ledger::put(Keys keys, std::span<const int64> marks) {
     return run(Action::put, keys, marks);
+}
+
+std::span<Verdict> Ledger::revise(Keys keys, Revision revision) {
+    std::span<Verdict> verdicts;
+    on_behalf_of(subject_, [&] { verdicts = Batch(*this, keys, revision).run(); });
+    return verdicts;
 }
 
 std::span<Verdict> Ledger::peek(Keys keys) {

@@ -14,6 +14,7 @@
 
 #include "ledger/expiry.h"
 #include "ledger/storage.h"
+#include "server/function_ref.h"
 
 namespace advisory_ingest {
 
@@ -43,6 +44,10 @@ public:
     std::span<Verdict> forget(Keys keys);
     // Records the keys as from now, known or not. Verdicts have the old marks.
     std::span<Verdict> put(Keys keys, std::span<const int64> marks);
+    // Like put, for the keys to which revision(input, verdict) gives a mark. That is called once for
+    // each distinct key, while nobody else can write it, and must not wait.
+    using Revision = FunctionRef<std::optional<int64>(size_t, const Verdict &)>;
+    std::span<Verdict> revise(Keys keys, Revision revision);
     // Only looks, with no lock, wait or write. A key in doubt counts as not known.
     std::span<Verdict> peek(Keys keys);
 
@@ -50,7 +55,7 @@ public:
     void count_outcomes(size_t accepted, size_t duplicates) const;
 
 private:
-    enum class Action { claim, forget, put, peek };
+    enum class Action { claim, forget, put, revise, peek };
     class Batch;
 
     std::span<Verdict> run(Action action, Keys keys, std::span<const int64> marks);

@@ -195,9 +195,15 @@ void change_remember(LedgerDefinition &definition, NullableDatum remember) {
 Vector<Oid> relations_of_ledger(LedgerName name) {
     const LedgerDefinition definition = definition_or_names(name);
     Vector<Oid> relations;
+    const auto of_counter = [&](const char *part) {
+        return name.is_stream() ? InvalidOid : name.find(part);
+    };
+    // Another's view can have the name, unless the counter is bounded.
+    const Oid held = of_counter("held");
     for (const Oid relation :
-         {name.is_stream() ? InvalidOid : name.find("totals"), definition.shards, definition.log,
-          definition.pages, name.is_stream() ? name.find("rejects") : InvalidOid})
+         {of_counter("totals"), OidIsValid(held) ? of_counter("holds") : InvalidOid,
+          definition.shards, held, definition.log, definition.pages,
+          name.is_stream() ? name.find("rejects") : InvalidOid})
         if (OidIsValid(relation) && owner_of(relation) == owner_of(definition.pages))
             relations.push_back(relation);
     return relations;

@@ -42,7 +42,7 @@ struct Pruning {
         LedgerIndex index(log, storage);
         complete_index(index);
 
-        const Sweep sweep{index, retention->cutoff(now), if_busy};
+        const Sweep sweep{index, *retention, retention->cutoff(now), if_busy};
         const size_t total = count(log);
         const size_t end = std::min(total, first + items_per_step);
         MemoryContext scratch = create_scratch_context();
