@@ -60,8 +60,9 @@ $(EXTENSION)--$(UPDATE).sql: $(EXTENSION)--$(EXTVERSION).sql $(REPLACE_OBJECTS) 
 	awk -f $(REPLACE_OBJECTS) $< | \
 		cat $(call update_steps,start) $(call update_steps,before) - $(call update_steps,after) > $@
 
-$(PROXY)--$(UPDATE).sql: $(PROXY)--$(EXTVERSION).sql $(REPLACE_OBJECTS) $(call update_steps,start)
-	awk -f $(REPLACE_OBJECTS) $< | cat $(call update_steps,start) - > $@
+$(PROXY)--$(UPDATE).sql: $(PROXY)--$(EXTVERSION).sql $(REPLACE_OBJECTS) $(call update_steps,)
+	awk -f $(REPLACE_OBJECTS) $< | \
+		cat $(call update_steps,start) $(call update_steps,before_30_arguments) - > $@
 
 $(PROXY).control: $(ROOT)/proxy/$(PROXY).control.in $(ROOT)/$(EXTENSION).control
 	sed 's/@VERSION@/$(EXTVERSION)/' $< > $@

@@ -132,7 +132,7 @@ $$;
 COMMENT ON FUNCTION advisory_ingest_proxy.shard_value IS 'Internal: calls its namesake on the shards.';
 
 CREATE FUNCTION advisory_ingest_proxy.shard_take(
-    hash integer, product text, request_id text, amount bigint, counter text)
+    hash integer, product text, request_id text, amount bigint, counter text, hold interval)
     RETURNS text LANGUAGE plproxy AS $$
     CLUSTER 'advisory_ingest';
     RUN ON hash;
@@ -140,7 +140,16 @@ CREATE FUNCTION advisory_ingest_proxy.shard_take(
 $$;
 COMMENT ON FUNCTION advisory_ingest_proxy.shard_take IS 'Internal: calls its namesake on the shards.';
 
-CREATE FUNCTION advisory_ingest_proxy.shard_release(hash integer, product text, request_id text, counter text)
+CREATE FUNCTION advisory_ingest_proxy.shard_confirm(hash integer, product text, request_id text, counter text)
+    RETURNS text LANGUAGE plproxy AS $$
+    CLUSTER 'advisory_ingest';
+    RUN ON hash;
+    TARGET advisory_ingest.shard_confirm;
+$$;
+COMMENT ON FUNCTION advisory_ingest_proxy.shard_confirm IS 'Internal: calls its namesake on the shards.';
+
+CREATE FUNCTION advisory_ingest_proxy.shard_release(
+    hash integer, product text, request_id text, counter text, keep bigint)
     RETURNS bigint LANGUAGE plproxy AS $$
     CLUSTER 'advisory_ingest';
     RUN ON hash;
@@ -287,47 +296,72 @@ COMMENT ON FUNCTION @extschema@.sharded_value(anycompatible, text) IS
     'A product''s total, from its shard.';
 
 CREATE FUNCTION @extschema@.sharded_take(
-    product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default')
+    product anycompatible, request_id text, amount bigint DEFAULT 1, counter text DEFAULT 'default',
+    hold interval DEFAULT NULL)
     RETURNS text LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
     SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.shard_take(
-        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, amount, counter)
+        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, amount, counter, hold)
     FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text, interval) IS
     'Takes units of a bounded counter, on the product''s shard.';
 
 CREATE FUNCTION @extschema@.sharded_take(
-    product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default')
+    product anycompatible, request_id anyelement, amount bigint DEFAULT 1, counter text DEFAULT 'default',
+    hold interval DEFAULT NULL)
     RETURNS text LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
     SET search_path = pg_catalog, pg_temp AS $$
     SELECT advisory_ingest_proxy.shard_take(
         advisory_ingest_proxy.route_hash(spelling), spelling,
-        advisory_ingest_proxy.spelled('request_id', request_id), amount, counter)
+        advisory_ingest_proxy.spelled('request_id', request_id), amount, counter, hold)
     FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, text) IS
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, text, interval) IS
     'Takes units of a bounded counter, on the product''s shard.';
 
-CREATE FUNCTION @extschema@.sharded_release(
+CREATE FUNCTION @extschema@.sharded_confirm(
     product anycompatible, request_id text, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    RETURNS text LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
     SET search_path = pg_catalog, pg_temp AS $$
-    SELECT advisory_ingest_proxy.shard_release(
+    SELECT advisory_ingest_proxy.shard_confirm(
         advisory_ingest_proxy.route_hash(spelling), spelling, request_id, counter)
     FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text) IS
-    'Gives back the units of a take, on the product''s shard.';
+COMMENT ON FUNCTION @extschema@.sharded_confirm(anycompatible, text, text) IS
+    'Makes a hold a take, on the product''s shard.';
 
-CREATE FUNCTION @extschema@.sharded_release(
+CREATE FUNCTION @extschema@.sharded_confirm(
     product anycompatible, request_id anyelement, counter text DEFAULT 'default')
-    RETURNS bigint LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    RETURNS text LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
     SET search_path = pg_catalog, pg_temp AS $$
-    SELECT advisory_ingest_proxy.shard_release(
+    SELECT advisory_ingest_proxy.shard_confirm(
         advisory_ingest_proxy.route_hash(spelling), spelling,
         advisory_ingest_proxy.spelled('request_id', request_id), counter)
     FROM advisory_ingest_proxy.spelled('product', product) spelling
 $$;
-COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, anyelement, text) IS
-    'Gives back the units of a take, on the product''s shard.';
+COMMENT ON FUNCTION @extschema@.sharded_confirm(anycompatible, anyelement, text) IS
+    'Makes a hold a take, on the product''s shard.';
+
+CREATE FUNCTION @extschema@.sharded_release(
+    product anycompatible, request_id text, counter text DEFAULT 'default', keep bigint DEFAULT 0)
+    RETURNS bigint LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.shard_release(
+        advisory_ingest_proxy.route_hash(spelling), spelling, request_id, counter, keep)
+    FROM advisory_ingest_proxy.spelled('product', product) spelling
+$$;
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text, bigint) IS
+    'Gives back all but "keep" units of a take, on the product''s shard.';
+
+CREATE FUNCTION @extschema@.sharded_release(
+    product anycompatible, request_id anyelement, counter text DEFAULT 'default', keep bigint DEFAULT 0)
+    RETURNS bigint LANGUAGE sql SUPPORT advisory_ingest_proxy.check_call_position
+    SET search_path = pg_catalog, pg_temp AS $$
+    SELECT advisory_ingest_proxy.shard_release(
+        advisory_ingest_proxy.route_hash(spelling), spelling,
+        advisory_ingest_proxy.spelled('request_id', request_id), counter, keep)
+    FROM advisory_ingest_proxy.spelled('product', product) spelling
+$$;
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, anyelement, text, bigint) IS
+    'Gives back all but "keep" units of a take, on the product''s shard.';

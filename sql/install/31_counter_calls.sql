@@ -29,40 +29,62 @@ COMMENT ON FUNCTION @extschema@.sharded_incr_batch(anycompatiblearray, anyarray,
 
 CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id text, amount bigint DEFAULT 1,
-    counter text DEFAULT 'default')
+    counter text DEFAULT 'default', hold interval DEFAULT NULL)
     RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text) IS
-    'Takes units from a bounded counter, once: taken, already_taken, released or refused.';
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, text, bigint, text, interval) IS
+    'Takes units from a bounded counter, once: taken, already_taken, released, expired or refused.';
 CREATE FUNCTION @extschema@.sharded_take(
     product anycompatible, request_id anyelement, amount bigint DEFAULT 1,
-    counter text DEFAULT 'default')
+    counter text DEFAULT 'default', hold interval DEFAULT NULL)
     RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, text) IS
-    'Takes units from a bounded counter, once: taken, already_taken, released or refused.';
+COMMENT ON FUNCTION @extschema@.sharded_take(anycompatible, anyelement, bigint, text, interval) IS
+    'Takes units from a bounded counter, once: taken, already_taken, released, expired or refused.';
 
 CREATE FUNCTION @extschema@.sharded_take_all(
     products anycompatiblearray, request_id text, amounts bigint[] DEFAULT NULL,
-    counter text DEFAULT 'default')
+    counter text DEFAULT 'default', hold interval DEFAULT NULL)
     RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, text, bigint[], text) IS
-    'Takes a whole cart or nothing, once: taken, already_taken, released or refused.';
+COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, text, bigint[], text, interval) IS
+    'Takes a whole cart or nothing, once: taken, already_taken, released, expired or refused.';
 CREATE FUNCTION @extschema@.sharded_take_all(
     products anycompatiblearray, request_id anyelement, amounts bigint[] DEFAULT NULL,
-    counter text DEFAULT 'default')
+    counter text DEFAULT 'default', hold interval DEFAULT NULL)
     RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, anyelement, bigint[], text) IS
-    'Takes a whole cart or nothing, once: taken, already_taken, released or refused.';
+COMMENT ON FUNCTION @extschema@.sharded_take_all(anycompatiblearray, anyelement, bigint[], text, interval) IS
+    'Takes a whole cart or nothing, once: taken, already_taken, released, expired or refused.';
+
+CREATE FUNCTION @extschema@.sharded_confirm(
+    product anycompatible, request_id text, counter text DEFAULT 'default')
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.sharded_confirm(anycompatible, text, text) IS
+    'Makes a hold a take: confirmed, expired, released or unknown.';
+CREATE FUNCTION @extschema@.sharded_confirm(
+    product anycompatible, request_id anyelement, counter text DEFAULT 'default')
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.sharded_confirm(anycompatible, anyelement, text) IS
+    'Makes a hold a take: confirmed, expired, released or unknown.';
+
+CREATE FUNCTION @extschema@.sharded_confirm_all(
+    products anycompatiblearray, request_id text, counter text DEFAULT 'default')
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.sharded_confirm_all(anycompatiblearray, text, text) IS
+    'Makes all holds of a cart takes, or none: confirmed, expired, released or unknown.';
+CREATE FUNCTION @extschema@.sharded_confirm_all(
+    products anycompatiblearray, request_id anyelement, counter text DEFAULT 'default')
+    RETURNS text LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.sharded_confirm_all(anycompatiblearray, anyelement, text) IS
+    'Makes all holds of a cart takes, or none: confirmed, expired, released or unknown.';
 
 CREATE FUNCTION @extschema@.sharded_release(
-    product anycompatible, request_id text, counter text DEFAULT 'default')
+    product anycompatible, request_id text, counter text DEFAULT 'default', keep bigint DEFAULT 0)
     RETURNS bigint LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text) IS
-    'Gives back the units of a take, once, and returns how many.';
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, text, text, bigint) IS
+    'Gives back all but "keep" units of a take, once, and returns how many.';
 CREATE FUNCTION @extschema@.sharded_release(
-    product anycompatible, request_id anyelement, counter text DEFAULT 'default')
+    product anycompatible, request_id anyelement, counter text DEFAULT 'default', keep bigint DEFAULT 0)
     RETURNS bigint LANGUAGE c SUPPORT advisory_ingest.check_call_position AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, anyelement, text) IS
-    'Gives back the units of a take, once, and returns how many.';
+COMMENT ON FUNCTION @extschema@.sharded_release(anycompatible, anyelement, text, bigint) IS
+    'Gives back all but "keep" units of a take, once, and returns how many.';
 
 -- Volatile, so that it sees an increment made earlier in the same statement.
 CREATE FUNCTION @extschema@.sharded_value(product anycompatible, counter text DEFAULT 'default')

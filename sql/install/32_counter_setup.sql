@@ -11,7 +11,7 @@ CREATE FUNCTION advisory_ingest.create_counter(
     initial       bigint   DEFAULT 0,
     if_not_exists boolean  DEFAULT false)
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'counter_create';
-COMMENT ON FUNCTION advisory_ingest.create_counter IS 'Creates a counter and the view of its totals.';
+COMMENT ON FUNCTION advisory_ingest.create_counter IS 'Creates a counter and the views of its totals and holds.';
 
 CREATE FUNCTION advisory_ingest.alter_counter(
     name     text,
@@ -33,6 +33,25 @@ CREATE FUNCTION advisory_ingest.revoke_counter(name text, role name)
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'counter_revoke';
 COMMENT ON FUNCTION advisory_ingest.revoke_counter IS 'Takes from a role what grant_counter gave it.';
 
+CREATE FUNCTION advisory_ingest.require_read_right(shards regclass) RETURNS boolean
+    LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_table_privilege(shards, 'SELECT') THEN
+        RETURN true;
+    END IF;
+    RAISE insufficient_privilege USING
+        MESSAGE = format('permission denied for table %s', shards),
+        HINT = 'The counter''s owner can call advisory_ingest.grant_counter().';
+END
+$$;
+COMMENT ON FUNCTION advisory_ingest.require_read_right IS
+    'Internal: keeps a counter''s holds from those who may not read its totals.';
+
+CREATE FUNCTION advisory_ingest.open_holds(name text) RETURNS bigint
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'counter_open_holds';
+COMMENT ON FUNCTION advisory_ingest.open_holds IS
+    'Internal: counts a counter''s open holds; null while their table is locked.';
+
 CREATE VIEW advisory_ingest.counters WITH (security_barrier) AS
     SELECT d.name COLLATE "C" AS name, d.key_types[1] AS product_type, d.key_types[2] AS request_type,
            d.shards, d.bounded, d.remember, d.initial, pg_get_userbyid(s.owner) AS owner,
@@ -40,7 +59,8 @@ CREATE VIEW advisory_ingest.counters WITH (security_barrier) AS
            round((pg_stat_get_tuples_hot_updated(d.shard_table)
                   + pg_stat_get_xact_tuples_hot_updated(d.shard_table))::numeric
                  / nullif(pg_stat_get_tuples_updated(d.shard_table)
-                          + pg_stat_get_xact_tuples_updated(d.shard_table), 0), 4) AS hot_ratio
+                          + pg_stat_get_xact_tuples_updated(d.shard_table), 0), 4) AS hot_ratio,
+           advisory_ingest.open_holds(d.name) AS open_holds
     FROM advisory_ingest.definitions('counter') d, advisory_ingest.status_of(d.kind, d.name) s;
-COMMENT ON VIEW advisory_ingest.counters IS 'Each counter''s settings, size, state, counts and HOT ratio.';
+COMMENT ON VIEW advisory_ingest.counters IS 'Each counter''s settings, size, state, counts, HOT ratio and open holds.';
 GRANT SELECT ON advisory_ingest.counters TO PUBLIC;

@@ -135,10 +135,14 @@ COMMENT ON FUNCTION advisory_ingest.local_incr IS 'Internal: sharded_incr_batch 
 CREATE FUNCTION advisory_ingest.local_value(product text, counter text)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_value';
 COMMENT ON FUNCTION advisory_ingest.local_value IS 'Internal: sharded_value for a text.';
-CREATE FUNCTION advisory_ingest.local_take(product text, request_id text, amount bigint, counter text)
+CREATE FUNCTION advisory_ingest.local_take(
+    product text, request_id text, amount bigint, counter text, hold interval)
     RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_take';
 COMMENT ON FUNCTION advisory_ingest.local_take IS 'Internal: sharded_take for texts.';
-CREATE FUNCTION advisory_ingest.local_release(product text, request_id text, counter text)
+CREATE FUNCTION advisory_ingest.local_confirm(product text, request_id text, counter text)
+    RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_confirm';
+COMMENT ON FUNCTION advisory_ingest.local_confirm IS 'Internal: sharded_confirm for texts.';
+CREATE FUNCTION advisory_ingest.local_release(product text, request_id text, counter text, keep bigint)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'sharded_release';
 COMMENT ON FUNCTION advisory_ingest.local_release IS 'Internal: sharded_release for texts.';
 
@@ -172,15 +176,23 @@ CREATE FUNCTION advisory_ingest.shard_value(hash integer, product text, counter 
     RETURN advisory_ingest.local_value(advisory_ingest.routed_product(counter, product, hash), counter);
 COMMENT ON FUNCTION advisory_ingest.shard_value IS 'Internal: sharded_value for a proxy.';
 
+-- The defaults let shards be updated before their proxy.
 CREATE FUNCTION advisory_ingest.shard_take(
-    hash integer, product text, request_id text, amount bigint, counter text)
+    hash integer, product text, request_id text, amount bigint, counter text, hold interval DEFAULT NULL)
     RETURNS text LANGUAGE sql
     RETURN advisory_ingest.local_take(
-        advisory_ingest.routed_product(counter, product, hash), request_id, amount, counter);
+        advisory_ingest.routed_product(counter, product, hash), request_id, amount, counter, hold);
 COMMENT ON FUNCTION advisory_ingest.shard_take IS 'Internal: sharded_take for a proxy.';
 
-CREATE FUNCTION advisory_ingest.shard_release(hash integer, product text, request_id text, counter text)
+CREATE FUNCTION advisory_ingest.shard_confirm(hash integer, product text, request_id text, counter text)
+    RETURNS text LANGUAGE sql
+    RETURN advisory_ingest.local_confirm(
+        advisory_ingest.routed_product(counter, product, hash), request_id, counter);
+COMMENT ON FUNCTION advisory_ingest.shard_confirm IS 'Internal: sharded_confirm for a proxy.';
+
+CREATE FUNCTION advisory_ingest.shard_release(
+    hash integer, product text, request_id text, counter text, keep bigint DEFAULT 0)
     RETURNS bigint LANGUAGE sql
     RETURN advisory_ingest.local_release(
-        advisory_ingest.routed_product(counter, product, hash), request_id, counter);
+        advisory_ingest.routed_product(counter, product, hash), request_id, counter, keep);
 COMMENT ON FUNCTION advisory_ingest.shard_release IS 'Internal: sharded_release for a proxy.';

@@ -17,56 +17,65 @@ constexpr size_t max_product_bytes = 2600;
     LedgerName{kind, name}.raise_unusable(reason);
 }
 
-bool has_shard_columns(Relation table, const KeyColumn &product) {
-    TupleDesc columns = RelationGetDescr(table);
-    return table->rd_rel->relkind == RELKIND_RELATION && RelationIsPermanent(table) &&
-           table->rd_tableam == GetHeapamTableAmRoutine() && columns->natts == 3 &&
-           !TupleDescAttr(columns, 0)->attisdropped &&
-           getBaseType(TupleDescAttr(columns, 0)->atttypid) == getBaseType(product.type) &&
-           TupleDescAttr(columns, 0)->attcollation == product.collation &&
-           TupleDescAttr(columns, 1)->atttypid == INT4OID &&
-           TupleDescAttr(columns, 2)->atttypid == INT8OID;
-}
-
 [[noreturn]] void raise_wrong_log(const char *name) {
     raise_unusable(name, "Its key log must have the columns that it was made with.");
 }
 
-[[noreturn]] void raise_wrong_indexes(const char *name) {
-    raise_unusable(name, "Its table of shards must have its primary key and no other index. Is a "
-                         "restore still running?");
+[[noreturn]] void raise_wrong_table(const Counter &counter, const CounterTable &table,
+                                    const char *requirement) {
+    raise_unusable(counter.subject.name,
+                   psprintf("Its table of %s must %s", table.contents, requirement));
 }
 
-// Rows are written directly, so the table must be just what create_counter made.
-void check_shard_table(const char *name, Relation table, Relation log, const KeyColumn &product) {
-    if (table->rd_rel->relowner != log->rd_rel->relowner)
-        raise_unusable(name, "Its key log and its table of shards must have the same owner.");
-    if (!has_shard_columns(table, product))
-        raise_unusable(name, "Its table of shards must be logged, and have the columns that it was "
-                             "made with.");
-    if (table->rd_rel->relrowsecurity)
-        raise_unusable(name, "Its table of shards must not have row security, as no policy would "
-                             "be applied.");
-    if (find_inheritance_children(RelationGetRelid(table), NoLock) != NIL)
-        raise_unusable(name, "Its table of shards must have no inheritance children.");
-    List *indexes = RelationGetIndexList(table);
+constexpr const char *have_one_index =
+    "have its primary key and no other index. Is a restore still running?";
+
+bool has_its_columns(Relation relation, const CounterTable &table, const KeyColumn &product) {
+    TupleDesc columns = RelationGetDescr(relation);
+    if (relation->rd_rel->relkind != RELKIND_RELATION || !RelationIsPermanent(relation) ||
+        relation->rd_tableam != GetHeapamTableAmRoutine() ||
+        std::cmp_not_equal(columns->natts, table.types.size()))
+        return false;
+    for (int i = 0; i < columns->natts; i++)
+        if (TupleDescAttr(columns, i)->attisdropped ||
+            getBaseType(TupleDescAttr(columns, i)->atttypid) != table.types[i])
+            return false;
+    return TupleDescAttr(columns, 0)->attcollation == product.collation;
+}
+
+// The caller has locked it.
+void check_table(const Counter &counter, const CounterTable &table) {
+    Relation relation = try_relation_open(table.id, NoLock);
+    if (relation == nullptr || !has_its_columns(relation, table, counter.product))
+        raise_wrong_table(counter, table, "be logged, and have the columns that it was made with.");
+    if (relation->rd_rel->relowner != counter.owner)
+        raise_wrong_table(counter, table, "have the same owner as its key log.");
+    if (relation->rd_rel->relrowsecurity)
+        raise_wrong_table(counter, table, "not have row security, as no policy would be applied.");
+    if (find_inheritance_children(table.id, NoLock) != NIL)
+        raise_wrong_table(counter, table, "have no inheritance children.");
+    List *indexes = RelationGetIndexList(relation);
     // The next look at a catalog can clear this field.
-    if (!OidIsValid(table->rd_pkindex))
-        raise_wrong_indexes(name);
+    if (!OidIsValid(relation->rd_pkindex))
+        raise_wrong_table(counter, table, have_one_index);
     for (const Oid index : oids(indexes))
-        index_close(open_shard_index(name, index, AccessShareLock), AccessShareLock);
+        index_close(counter.open_index(table, index, AccessShareLock), AccessShareLock);
+    relation_close(relation, NoLock);
 }
 
 // A primary key that is out of order hides rows, and a hidden gate hands out units again.
-void check_collations(const char *name, Oid table, const KeyColumn &product) {
-    for (const Oid collation : KeyShape{{&product, 1}}.collations())
+void check_collations(const Counter &counter) {
+    for (const Oid collation : KeyShape{{&counter.product, 1}}.collations())
         if (is_outdated(collation))
             ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                    errmsg("counter \"%s\" cannot be used", name),
+                    errmsg("counter \"%s\" cannot be used", counter.subject.name),
                     errdetail("The collation of its products has a new version."),
-                    errhint("Run REINDEX TABLE %s, rebuild the other indexes that use the "
+                    errhint("Run REINDEX TABLE %s%s, rebuild the other indexes that use the "
                             "collation, and run %s.",
-                            qualified_name(table),
+                            qualified_name(counter.shard_table.id),
+                            counter.bounded ? psprintf(" and REINDEX TABLE %s",
+                                                       qualified_name(counter.hold_table.id))
+                                            : "",
                             collation == DEFAULT_COLLATION_OID
                                 ? psprintf("ALTER DATABASE %s REFRESH COLLATION VERSION",
                                            quote_identifier(get_database_name(MyDatabaseId)))
@@ -74,19 +83,30 @@ void check_collations(const char *name, Oid table, const KeyColumn &product) {
                                            generate_collation_name(collation))));
 }
 
-// They run as the owner, under a fixed search_path.
-ShardStatements prepare_statements(Oid table, Oid product_type) {
-    const char *name = qualified_name(table);
-    const char *value = quote_identifier(get_attname(table, 3, false));
+CounterTable describe_table(const char *contents, Oid id, int key_columns,
+                            std::initializer_list<Oid> types) {
+    const char *name = qualified_name(id);
+    int number = 0;
+    const char *parameters = comma_list(types, [&](Oid) { return psprintf("$%d", ++number); });
     return {
-        Statement::make(psprintf("INSERT INTO %s VALUES ($1, 0, $2) ON CONFLICT DO NOTHING", name),
-                        {product_type, INT8OID}),
-        Statement::make(psprintf("INSERT INTO %s VALUES ($1, $2, $3) RETURNING ctid", name),
-                        {product_type, INT4OID, INT8OID}),
-        Statement::make(
-            psprintf("UPDATE %s SET %s = $2 WHERE ctid = $1 RETURNING ctid", name, value),
-            {TIDOID, INT8OID}),
+        contents,
+        id,
+        key_columns,
+        copy_of(std::span(types)),
+        Statement::make(psprintf("INSERT INTO %s VALUES (%s) RETURNING ctid", name, parameters),
+                        types),
         Statement::make(psprintf("DELETE FROM %s WHERE ctid = $1 RETURNING ctid", name), {TIDOID})};
+}
+
+CounterTable describe_holds(const LedgerDefinition &definition, KeyShape shape,
+                            Dependencies &dependencies) {
+    const Oid id = definition.find("held");
+    if (!OidIsValid(id))
+        definition.raise_unusable("Its table of holds is missing. Is a restore still running?");
+    dependencies.add(id);
+    return describe_table("holds", id, 3,
+                          {getBaseType(shape.columns[0].type), TIMESTAMPTZOID, INT8OID,
+                           getBaseType(shape.columns[1].type), INT8OID, INT8OID});
 }
 
 // The primary key has the type's default ordering.
@@ -114,48 +134,78 @@ Counter *load(LedgerName wanted, Dependencies &dependencies) {
     const NullableDatum initial = definition.value("initial", INT8OID);
 
     Relation log = table_open(log_id, NoLock);
-    Relation table = table_open(table_id, NoLock);
     const KeyShape shape = shape_of_log(log);
     const std::span<const ColumnType> types = key_types_of_log(log);
     if (types.size() != (bounded ? 3 : 2) || (bounded && types[2].type != CHAROID))
         raise_wrong_log(name);
-    const KeyColumn &product = shape.columns[0];
-    check_shard_table(name, table, log, product);
-    check_collations(name, table_id, product);
-    const Oid owner = table->rd_rel->relowner;
-    table_close(table, NoLock);
     table_close(log, NoLock);
 
-    const Oid product_type = getBaseType(product.type);
+    const Oid product_type = getBaseType(shape.columns[0].type);
     TypeCacheEntry &ordering =
         *lookup_type_cache(product_type, TYPECACHE_BTREE_OPFAMILY | TYPECACHE_CMP_PROC_FINFO);
-    return create<Counter>(
-        Subject{kind, name, log_id}, table_id, owner, shards, bounded,
-        initial.isnull ? 0 : DatumGetInt64(initial.value), Retention::of(definition), types,
-        product, create<KeyReader>(types.subspan(0, 1)), create<KeyReader>(types.subspan(1, 1)),
-        &ordering.cmp_proc_finfo, comparison(ordering, BTEqualStrategyNumber),
-        comparison(ordering, BTGreaterStrategyNumber), prepare_statements(table_id, product_type),
-        MyProcPid % shards);
+    Counter &counter = *create<Counter>();
+    counter.subject = {kind, name, log_id};
+    counter.owner = owner_of(log_id);
+    counter.shards = shards;
+    counter.bounded = bounded;
+    counter.initial = initial.isnull ? 0 : DatumGetInt64(initial.value);
+    counter.retention = Retention::of(definition);
+    counter.key_types = types;
+    counter.product = shape.columns[0];
+    counter.request = shape.columns[1];
+    counter.shard_table = describe_table("shards", table_id, 2, {product_type, INT4OID, INT8OID});
+    if (bounded)
+        counter.hold_table = describe_holds(definition, shape, dependencies);
+    check_table(counter, counter.shard_table);
+    check_collations(counter);
+
+    counter.product_reader = create<KeyReader>(types.subspan(0, 1));
+    counter.request_reader = create<KeyReader>(types.subspan(1, 1));
+    counter.product_order = &ordering.cmp_proc_finfo;
+    counter.product_equals = comparison(ordering, BTEqualStrategyNumber);
+    counter.product_exceeds = comparison(ordering, BTGreaterStrategyNumber);
+    const char *table = qualified_name(table_id);
+    counter.insert_gate =
+        Statement::make(psprintf("INSERT INTO %s VALUES ($1, 0, $2) ON CONFLICT DO NOTHING", table),
+                        {product_type, INT8OID});
+    counter.update_shard =
+        Statement::make(psprintf("UPDATE %s SET %s = $2 WHERE ctid = $1 RETURNING ctid", table,
+                                 quote_identifier(get_attname(table_id, 3, false))),
+                        {TIDOID, INT8OID});
+    counter.last_owned = MyProcPid % shards;
+    counter.dependencies = &dependencies;
+    return &counter;
 }
 
 } // namespace
 
-Relation open_shard_index(const char *counter, Oid index_id, LOCKMODE mode) {
+Relation Counter::open_index(const CounterTable &table, Oid index_id, LOCKMODE mode) const {
     Relation index = index_open(index_id, mode);
     const FormData_pg_index &form = *index->rd_index;
-    if (form.indnatts != 2 || !form.indisunique || form.indkey.values[0] != 1 ||
-        form.indkey.values[1] != 2 || !is_plain_index(index))
-        raise_wrong_indexes(counter);
+    bool fits = form.indnatts == table.key_columns && form.indisunique && is_plain_index(index);
+    for (int i = 0; fits && i < table.key_columns; i++)
+        fits = form.indkey.values[i] == i + 1;
+    if (!fits)
+        raise_wrong_table(*this, table, have_one_index);
     return index;
 }
 
-void require_unaltered_writes(const char *counter, Relation table) {
-    const TriggerDesc *triggers = table->trigdesc;
-    if (table->rd_rules != nullptr || (triggers != nullptr && (triggers->trig_insert_before_row ||
-                                                               triggers->trig_update_before_row ||
-                                                               triggers->trig_delete_before_row)))
-        raise_unusable(counter, "Its table of shards must have no rule and no BEFORE row trigger, "
-                                "which could change a total.");
+void Counter::require_unaltered_writes(const CounterTable &table, Relation relation) const {
+    const TriggerDesc *triggers = relation->trigdesc;
+    if (relation->rd_rules != nullptr ||
+        (triggers != nullptr &&
+         (triggers->trig_insert_before_row || triggers->trig_update_before_row ||
+          triggers->trig_delete_before_row)))
+        raise_wrong_table(*this, table,
+                          "have no rule and no BEFORE row trigger, which could change a total.");
+}
+
+const CounterTable &Counter::lock_holds(LOCKMODE mode) const {
+    LockRelationOid(hold_table.id, mode);
+    if (!are_holds_checked || dependencies->is_stale())
+        check_table(*this, hold_table);
+    are_holds_checked = true;
+    return hold_table;
 }
 
 const Counter &Counter::named(Datum name) {
@@ -164,7 +214,7 @@ const Counter &Counter::named(Datum name) {
 }
 
 void Counter::require_read_right() const {
-    if (pg_class_aclcheck(shard_table, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+    if (pg_class_aclcheck(shard_table.id, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
         raise_permission_denied(subject);
 }
 
@@ -173,7 +223,7 @@ void Counter::require_bounded() const {
         ereport(
             ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("counter \"%s\" is not bounded", subject.name),
-            errhint("Takes and releases need a counter that was created with bounded => true."));
+            errhint("Takes, holds and releases need a counter that was created with bounded => true."));
 }
 
 const LedgerStorage &Counter::storage() const {

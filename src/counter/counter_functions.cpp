@@ -23,8 +23,12 @@ std::optional<Argument> amounts_argument(FunctionCallInfo fcinfo, int number) {
     return Argument::of_array(PG_GETARG_DATUM(number), "amounts");
 }
 
+const Interval *hold_argument(FunctionCallInfo fcinfo) {
+    return PG_ARGISNULL(4) ? nullptr : PG_GETARG_INTERVAL_P(4);
+}
+
 Datum as_text(TakeAnswer answer) {
-    static constexpr std::array words{"taken", "already_taken", "released", "refused"};
+    static constexpr std::array words{"taken", "already_taken", "released", "refused", "expired", "confirmed", "unknown"};
     return CStringGetTextDatum(words[static_cast<size_t>(answer)]);
 }
 
@@ -60,19 +64,46 @@ SQL_FUNCTION(sharded_take) {
     const Counter &counter = counter_argument(fcinfo, 3);
     return as_text(take(counter, Argument::single(fcinfo, 0, "product"),
                         Argument::single(fcinfo, 1, "request_id"),
-                        Argument::single(fcinfo, 2, "amount")));
+                        Argument::single(fcinfo, 2, "amount"), hold_argument(fcinfo)));
 }
 
 SQL_FUNCTION(sharded_take_all) {
     const Counter &counter = counter_argument(fcinfo, 3);
     return as_text(take(counter, Argument::batch(fcinfo, 0, "products"),
-                        Argument::single(fcinfo, 1, "request_id"), amounts_argument(fcinfo, 2)));
+                        Argument::single(fcinfo, 1, "request_id"), amounts_argument(fcinfo, 2), hold_argument(fcinfo)));
+}
+
+SQL_FUNCTION(sharded_confirm) {
+    const Counter &counter = counter_argument(fcinfo, 2);
+    return as_text(confirm(counter, Argument::single(fcinfo, 0, "product"),
+                           Argument::single(fcinfo, 1, "request_id")));
+}
+
+SQL_FUNCTION(sharded_confirm_all) {
+    const Counter &counter = counter_argument(fcinfo, 2);
+    return as_text(confirm(counter, Argument::batch(fcinfo, 0, "products"),
+                           Argument::single(fcinfo, 1, "request_id")));
 }
 
 SQL_FUNCTION(sharded_release) {
     const Counter &counter = counter_argument(fcinfo, 2);
     PG_RETURN_INT64(release(counter, Argument::single(fcinfo, 0, "product"),
-                            Argument::single(fcinfo, 1, "request_id")));
+                            Argument::single(fcinfo, 1, "request_id"),
+                            DatumGetInt64(required_argument(fcinfo, 3, "keep"))));
+}
+
+SQL_FUNCTION(counter_open_holds) {
+    const std::optional<LedgerDefinition> counter =
+        LedgerDefinition::named({"counter", required_string(fcinfo, 0, "name")});
+    bool is_missing = false;
+    const bool is_allowed =
+        counter && (has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS) ||
+                    pg_class_aclcheck_ext(counter->pages, GetUserId(), ACL_SELECT | ACL_INSERT,
+                                          &is_missing) == ACLCHECK_OK);
+    const std::optional<int64> count = is_allowed ? count_open_holds(*counter) : std::nullopt;
+    if (!count)
+        PG_RETURN_NULL();
+    PG_RETURN_INT64(*count);
 }
 
 SQL_FUNCTION(counter_drop_products) {
@@ -85,7 +116,7 @@ SQL_FUNCTION(counter_compact) {
     PreventCommandIfReadOnly("compact_counter()");
     as_procedure(fcinfo, [&] {
         const Datum name = CStringGetTextDatum(required_string(fcinfo, 0, "name"));
-        const Oid table = counter_to_manage(name).shard_table;
+        const Oid table = counter_to_manage(name).shard_table.id;
         // Each step starts from a product in the memory of the step before.
         std::array memory{create_scratch_context(), create_scratch_context()};
         std::optional<Datum> after;
@@ -95,7 +126,7 @@ SQL_FUNCTION(counter_compact) {
             run_and_commit([&] {
                 const Counter &counter = counter_to_manage(name);
                 // Between commits, another counter of another product type can take the name.
-                after = counter.shard_table != table
+                after = counter.shard_table.id != table
                             ? std::nullopt
                             : in_context(memory[0], [&] { return compact_some(counter, after); });
             });

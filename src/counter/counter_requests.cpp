@@ -2,13 +2,11 @@
 
 #include "counter/deposit.h"
 #include "counter/dropped_products.h"
-#include "counter/stock.h"
+#include "counter/take_state.h"
 
 namespace advisory_ingest {
 
 namespace {
-
-constexpr int64 mark_of_released = 0;
 
 Ledger open_ledger(const Counter &counter) {
     const LedgerStorage &storage = counter.storage();
@@ -55,58 +53,31 @@ Keys keys_of(const Counter &counter, std::span<const Line> lines, const Argument
     return keys;
 }
 
-// The answer to a cart of which the ledger knew some lines, and has just claimed the others.
-TakeAnswer answer_again(const Counter &counter, Ledger &ledger, std::span<const Line> cart,
-                        Keys keys, std::span<const Verdict> verdicts) {
-    if (std::ranges::any_of(verdicts, [](const Verdict &verdict) {
-            return verdict.was_known && verdict.mark == mark_of_released;
-        })) {
-        // A release can come before its take, and is remembered for longer.
-        ledger.forget(keys.those([&](size_t line) { return !verdicts[line].was_known; }));
-        return TakeAnswer::released;
-    }
-    for (size_t line = 0; line < cart.size(); line++) {
-        const Verdict &verdict = verdicts[line];
-        if (verdict.was_known && verdict.mark == cart[line].amount)
-            continue;
-        const char *product = value_as_text(cart[line].product, counter.product.type);
-        ereport(ERROR, errcode(errcode_payload_mismatch),
-                errmsg("counter \"%s\" has seen this request id with another %s",
-                       counter.subject.name, verdict.was_known ? "amount" : "cart"),
-                verdict.was_known
-                    ? errdetail("It took " INT64_FORMAT " of product %s.", verdict.mark, product)
-                    : errdetail("That cart did not have product %s.", product));
-    }
-    return TakeAnswer::already_taken;
+// A day is 24 hours, whatever the session's time zone.
+TimestampTz deadline_after(const Interval &hold) {
+    const TimestampTz now = GetCurrentTimestamp();
+    const TimestampTz deadline = DatumGetTimestamp(DirectFunctionCall2(
+        timestamp_pl_interval, TimestampGetDatum(now), IntervalPGetDatum(&hold)));
+    if (deadline <= now || TIMESTAMP_NOT_FINITE(deadline))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"hold\" must be positive and finite, not \"%s\"",
+                       value_as_text(IntervalPGetDatum(&hold), INTERVALOID)),
+                errhint("Pass null to take the units for good."));
+    return std::max(deadline, earliest_deadline);
 }
 
-TakeAnswer take_cart(const Counter &counter, Ledger &ledger, std::span<const Line> cart,
-                     Keys keys) {
-    // The ledger is read second. The other way round, a twin of this request could commit in
-    // between and leave us to report that its own units were refused.
-    bool is_short = false;
-    with_shards(counter, [&](ShardTable &table) { is_short = is_any_short(table, cart); });
-    if (is_short && std::ranges::none_of(ledger.peek(keys), &Verdict::was_known))
-        return TakeAnswer::refused;
-
-    const std::span<int64> marks = allocate<int64>(cart.size());
-    std::ranges::transform(cart, marks.begin(), &Line::amount);
-    const std::span<const Verdict> verdicts = ledger.claim(keys, marks);
-    if (std::ranges::any_of(verdicts, &Verdict::was_known)) {
-        ledger.count_outcomes(0, cart.size());
-        return answer_again(counter, ledger, cart, keys, verdicts);
-    }
-
-    bool is_taken = false;
-    with_shards(counter, [&](ShardTable &table) { is_taken = withdraw(table, cart); });
-    if (!is_taken) {
-        // These keys are ours, so this waits for no transaction.
-        ledger.forget(keys);
-        return TakeAnswer::refused;
-    }
-    note_takes(ledger, keys);
-    ledger.count_outcomes(cart.size(), 0);
-    return TakeAnswer::taken;
+// Returns what use(Cart) does.
+template <typename Use>
+auto with_cart(const Counter &counter, const Argument &products, const Argument &request_id,
+               const std::optional<Argument> &amounts, Use use) {
+    Ledger ledger = open_ledger(counter);
+    counter.require_bounded();
+    const std::span<const Line> lines =
+        merge_lines(counter, read_lines(counter, products, amounts, RequestKind::take));
+    const auto result =
+        use(Cart{counter, ledger, lines, keys_of(counter, lines, request_id, RequestKind::take)});
+    ledger.close();
+    return result;
 }
 
 } // namespace
@@ -137,36 +108,24 @@ std::span<bool> increment(const Counter &counter, const Argument &products,
 }
 
 TakeAnswer take(const Counter &counter, const Argument &products, const Argument &request_id,
-                const std::optional<Argument> &amounts) {
-    Ledger ledger = open_ledger(counter);
-    counter.require_bounded();
-    const std::span<const Line> cart =
-        merge_lines(counter, read_lines(counter, products, amounts, RequestKind::take));
-    const TakeAnswer answer =
-        take_cart(counter, ledger, cart, keys_of(counter, cart, request_id, RequestKind::take));
-    ledger.close();
-    return answer;
+                const std::optional<Argument> &amounts, const Interval *hold) {
+    return with_cart(counter, products, request_id, amounts, [&](const Cart &cart) {
+        return take_cart(cart,
+                         hold != nullptr ? std::optional(deadline_after(*hold)) : std::nullopt);
+    });
 }
 
-int64 release(const Counter &counter, const Argument &product, const Argument &request_id) {
-    Ledger ledger = open_ledger(counter);
-    counter.require_bounded();
-    Line line{counter.read_products(product)[0], 0};
-    const Keys keys = keys_of(counter, {&line, 1}, request_id, RequestKind::take);
+TakeAnswer confirm(const Counter &counter, const Argument &products, const Argument &request_id) {
+    return with_cart(counter, products, request_id, std::nullopt, confirm_cart);
+}
 
-    // Repeating a release need not write, nor prolong the memory of it.
-    if (const Verdict seen = ledger.peek(keys)[0]; !seen.was_known || seen.mark != mark_of_released)
-        line.amount = ledger.put(keys, {&mark_of_released, 1})[0].mark;
-    if (line.amount > 0)
-        with_shards(counter, [&](ShardTable &table) {
-            hold_off_drops(counter);
-            if (was_dropped_since(table, ledger, keys))
-                line.amount = 0;
-            else
-                deposit(table, {&line, 1});
-        });
-    ledger.close();
-    return line.amount;
+int64 release(const Counter &counter, const Argument &product, const Argument &request_id,
+              int64 keep) {
+    if (keep < 0)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("argument \"keep\" must be zero or more, not " INT64_FORMAT, keep));
+    return with_cart(counter, product, request_id, std::nullopt,
+                     [&](const Cart &cart) { return release_line(cart, keep); });
 }
 
 } // namespace advisory_ingest

@@ -1,5 +1,6 @@
 // The SQL functions that create, change, grant and drop counters.
 #include "counter/counter.h"
+#include "counter/counter_tables.h"
 #include "ledger/ledger_setup.h"
 
 namespace advisory_ingest {
@@ -16,20 +17,6 @@ void set_shard_count(LedgerDefinition &counter, Datum count) {
                 errmsg("argument \"shards\" must be between 1 and %d, not %d", max_shards,
                        DatumGetInt32(count)));
     counter.set("shards", {count, false}, INT4OID);
-}
-
-// No index on the value keeps updates HOT, given room for a batch that changes a whole page.
-Oid create_shards(LedgerName name, Oid product_type, int64 initial) {
-    execute("CREATE TABLE %s (product %s, shard integer, value bigint NOT NULL,"
-            " PRIMARY KEY (product, shard))"
-            " USING heap WITH (fillfactor = 50, toast_tuple_target = 4080)",
-            name.qualified("shards"), format_type_with_typemod(product_type, -1));
-    execute("CREATE VIEW %s AS SELECT product, (sum(value) + " INT64_FORMAT ")::bigint AS value"
-            " FROM %s GROUP BY product",
-            name.qualified("totals"), initial, name.qualified("shards"));
-    execute("COMMENT ON VIEW %s IS %s", name.qualified("totals"),
-            quote_literal_cstr(psprintf("The totals of counter \"%s\".", name.name)));
-    return name.find("shards");
 }
 
 // What a reader may select from.
@@ -59,11 +46,11 @@ SQL_FUNCTION(counter_create) {
     // The third column is a RequestKind.
     const std::array key{KeyType::of(product), KeyType::of(request), KeyType::of(CHAROID)};
     LedgerDefinition counter = create_ledger(name, std::span(key).first(bounded ? 3 : 2));
-    counter.shards = create_shards(name, product, initial);
     set_shard_count(counter, required_argument(fcinfo, 3, "shards"));
     counter.set("bounded", fcinfo->args[4], BOOLOID);
     change_remember(counter, fcinfo->args[5]);
     counter.set("initial", fcinfo->args[6], INT8OID);
+    create_counter_tables(counter);
     counter.store();
     PG_RETURN_VOID();
 }

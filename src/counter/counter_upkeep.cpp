@@ -1,6 +1,7 @@
 #include "counter/counter_upkeep.h"
 
 #include "counter/dropped_products.h"
+#include "counter/holds.h"
 #include "counter/stock.h"
 
 namespace advisory_ingest {
@@ -41,6 +42,30 @@ void fold(ShardTable &table, Datum product) {
     table.update(product, survivor, value);
 }
 
+// Both return how many rows the last look showed.
+size_t remove_shards(ShardTable &table, std::span<const Shard> shards) {
+    for (const Shard &shard : shards)
+        if (const std::optional<Shard> latest = table.lock_latest(shard))
+            table.remove(*latest);
+    return shards.size();
+}
+
+size_t remove_holds(ShardTable &table, Datum product) {
+    Vector<Hold> holds;
+    table.holds().visit_due(product, DT_NOEND, [&](const Hold &hold) {
+        holds.push_back(hold);
+        return true;
+    });
+    for (const Hold &hold : holds) {
+        CHECK_FOR_INTERRUPTS();
+        if (table.holds().lock_version(hold, LockWaitBlock))
+            table.holds().remove(hold);
+        else if (IsolationUsesXactSnapshot())
+            table.raise_serialization_failure();
+    }
+    return holds.size();
+}
+
 // A transaction whose first row is not committed yet counts as coming after the drop.
 bool drop_product(ShardTable &table, Datum product) {
     const auto look = [&] {
@@ -52,10 +77,14 @@ bool drop_product(ShardTable &table, Datum product) {
     for (bool may_wait = !table.counter().bounded; !may_wait && !shards.empty(); shards = look())
         may_wait = lock_gate(table, product, shards);
 
-    for (const Shard &shard : shards)
-        if (const std::optional<Shard> latest = table.lock_latest(shard))
-            table.remove(*latest);
-    return !shards.empty();
+    const bool had_total = !shards.empty();
+    if (!table.counter().bounded)
+        remove_shards(table, shards);
+    // Those for whom we wait can move units from a shard to a new hold, or the other way.
+    else if (had_total)
+        while (remove_holds(table, product) + remove_shards(table, shards) > 0)
+            shards = look();
+    return had_total;
 }
 
 } // namespace
@@ -66,8 +95,14 @@ std::optional<Datum> compact_some(const Counter &counter, std::optional<Datum> a
         locks::acquire(upkeep_lock(counter));
         table.look_again();
         products = table.products_after(after, products_per_compaction_step);
-        for (const Datum product : products)
+        MemoryContext scratch = create_scratch_context();
+        for (const Datum product : products) {
+            for (bool has_more = counter.bounded; has_more;)
+                in_scratch(scratch, [&] { has_more = sweep_holds(table, product); });
+            table.look_again();
             fold(table, product);
+        }
+        MemoryContextDelete(scratch);
     });
     return products.size() == products_per_compaction_step ? std::optional(products.back())
                                                            : std::nullopt;

@@ -5,8 +5,8 @@
 
 namespace advisory_ingest {
 
-// Folds the rows of some products after the given one, passing over rows that are in use. Returns
-// the product after which to go on, if any.
+// Folds the rows and expired holds of some products after the given one, passing over those that
+// are in use. Returns the product after which to go on, if any.
 std::optional<Datum> compact_some(const Counter &counter, std::optional<Datum> after);
 
 // Returns how many of the products had a total.

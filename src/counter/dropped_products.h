@@ -6,7 +6,8 @@
 // release pays only if the two still agree. A drop expires no sooner than the takes before it.
 //
 // A take looks while it holds its rows, which a drop has to wait for. A restock or a release could
-// add a row that a running drop does not see, so those and drops exclude each other.
+// add a row that a running drop does not see, so those and drops exclude each other. A hold needs
+// none of this: the drop deletes its row.
 #pragma once
 
 #include "counter/shard_table.h"

@@ -32,44 +32,25 @@ uint64 key_of_row(uint64 product_key, int32 number) {
     return product_key + 1 + number;
 }
 
-Relation open_primary_key(Relation table) {
-    if (!table->rd_indexvalid)
-        list_free(RelationGetIndexList(table));
-    return index_open(table->rd_pkindex, AccessShareLock);
+const CounterTable &lock_shards(const Counter &counter, LOCKMODE mode) {
+    LockRelationOid(counter.shard_table.id, mode);
+    return counter.shard_table;
 }
 
 } // namespace
 
-struct ShardTable::Filter {
-    std::array<ScanKeyData, 2> keys;
-    int count = 0;
-
-    Filter &product(const Counter &counter, StrategyNumber strategy, Datum value) {
-        ScanKeyEntryInitializeWithInfo(
-            &keys[count++], 0, product_column, strategy, InvalidOid, counter.product.collation,
-            strategy == BTEqualStrategyNumber ? counter.product_equals : counter.product_exceeds,
-            value);
-        return *this;
-    }
-    Filter &number(StrategyNumber strategy, RegProcedure function, int32 value) {
-        ScanKeyInit(&keys[count++], number_column, strategy, function, Int32GetDatum(value));
-        return *this;
-    }
-};
-
 ShardTable::ShardTable(const Counter &counter, LOCKMODE mode)
-    : counter_(counter), table_(table_open(counter.shard_table, mode)),
-      index_(open_primary_key(table_)), slot_(table_slot_create(table_, nullptr)) {
-    // Only this lock holds off new triggers.
-    if (mode == RowExclusiveLock)
-        require_unaltered_writes(counter.subject.name, table_);
+    : DirectTable(counter, lock_shards(counter, mode), mode, snapshot_), mode_(mode) {}
+
+HoldTable &ShardTable::holds() {
+    return holds_ ? *holds_ : holds_.emplace(counter_, mode_, snapshot_);
 }
 
 void ShardTable::close() {
-    ExecDropSingleTupleTableSlot(slot_);
+    if (holds_)
+        holds_->close();
     UnregisterSnapshot(snapshot_);
-    index_close(index_, NoLock);
-    table_close(table_, NoLock);
+    DirectTable::close();
     // Lets the rest of the caller's statement read the new totals.
     CommandCounterIncrement();
 }
@@ -95,70 +76,27 @@ void ShardTable::look_again() {
 }
 
 Shard ShardTable::current_shard() const {
-    slot_getallattrs(slot_);
-    HeapTupleHeader header = ExecFetchSlotHeapTuple(slot_, false, nullptr)->t_data;
-    const bool has_one_locker =
-        (header->t_infomask & (HEAP_XMAX_INVALID | HEAP_XMAX_IS_MULTI)) == 0;
-    return {slot_->tts_tid, DatumGetInt32(slot_->tts_values[number_column - 1]),
-            DatumGetInt64(slot_->tts_values[value_column - 1]), HeapTupleHeaderGetXmin(header),
-            has_one_locker ? HeapTupleHeaderGetRawXmax(header) : InvalidTransactionId};
+    return {current_version(), DatumGetInt32(field(number_column)),
+            DatumGetInt64(field(value_column))};
 }
 
-// After current_shard().
 Datum ShardTable::current_product() const {
-    return counter_.product.untoasted(slot_->tts_values[product_column - 1]);
-}
-
-ShardTable::Filter ShardTable::rows_of(Datum product) const {
-    return Filter().product(counter_, BTEqualStrategyNumber, product);
-}
-
-// Goes on while visit(Shard) returns true.
-template <typename Visit>
-void ShardTable::scan(Filter filter, Snapshot snapshot, Visit visit) {
-    CHECK_FOR_INTERRUPTS();
-    IndexScanDesc scan = compat::begin_index_scan(table_, index_, snapshot, filter.count);
-    index_rescan(scan, filter.keys.data(), filter.count, nullptr, 0);
-    while (index_getnext_slot(scan, ForwardScanDirection, slot_) && visit(current_shard()))
-        CHECK_FOR_INTERRUPTS();
-    ExecClearTuple(slot_);
-    index_endscan(scan);
-}
-
-// Visits every version that some snapshot may see. Unlike a dirty scan, this cannot miss a row that
-// is being updated: our snapshot keeps the old version alive.
-template <typename Visit>
-void ShardTable::scan_versions(Filter filter, Visit visit) {
-    SnapshotData not_dead{};
-    InitNonVacuumableSnapshot(not_dead, GlobalVisTestFor(table_));
-    scan(filter, &not_dead, visit);
-}
-
-// An ordinary scan would take predicate locks on index pages, and so set writers of unrelated
-// products against each other. A writer depends only on the rows that it goes on to lock.
-template <typename Visit>
-void ShardTable::scan_latest(Filter filter, Visit visit) {
-    if (!IsolationIsSerializable())
-        return scan(filter, snapshot_, visit);
-    scan_versions(filter, [&](const Shard &shard) {
-        return !table_tuple_satisfies_snapshot(table_, slot_, snapshot_) || visit(shard);
-    });
+    slot_getallattrs(slot_);
+    return counter_.product.untoasted(field(product_column));
 }
 
 // A scan walks every old version of the rows that this transaction keeps updating. If there are
 // such rows, this steps from number to number instead, so that find() can go straight to them.
-template <typename Visit>
-void ShardTable::scan_product(Datum product, Visit visit) {
+void ShardTable::scan_product(Datum product, FunctionRef<bool(const Shard &)> visit) {
     if (!busy_own_shard(product))
-        return scan_latest(rows_of(product), visit);
+        return scan_latest(rows_of(product), [&] { return visit(current_shard()); });
     for (int32 number = -1;;) {
         CHECK_FOR_INTERRUPTS();
         const int32 previous = number;
-        scan(rows_of(product).number(BTGreaterStrategyNumber, F_INT4GT, previous), SnapshotAny,
-             [&](const Shard &any_version) {
-                 number = any_version.number;
-                 return false;
-             });
+        scan(rows_numbered(product, BTGreaterStrategyNumber, F_INT4GT, previous), SnapshotAny, [&] {
+            number = current_shard().number;
+            return false;
+        });
         if (number == previous)
             return;
         if (const std::optional<Shard> shard = find(product, number); shard && !visit(*shard))
@@ -167,14 +105,20 @@ void ShardTable::scan_product(Datum product, Visit visit) {
 }
 
 Total ShardTable::total_in_transaction(Datum product) {
+    const auto expired = [&](Snapshot snapshot) {
+        return counter_.bounded ? holds().expired_units(product, snapshot) : 0;
+    };
+    // A snapshot from before a wait for this lock could miss the rows of a rewritten table.
+    if (counter_.bounded)
+        holds();
     if (!IsolationUsesXactSnapshot() && busy_own_shard(product)) {
         look_again();
-        return total_of(shards_of(product));
+        return total_of(shards_of(product)) + expired(snapshot_);
     }
     Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
-    Total total = counter_.initial;
-    scan(rows_of(product), snapshot, [&](const Shard &shard) {
-        total += shard.value;
+    Total total = counter_.initial + expired(snapshot);
+    scan(rows_of(product), snapshot, [&] {
+        total += current_shard().value;
         return true;
     });
     UnregisterSnapshot(snapshot);
@@ -194,11 +138,10 @@ std::optional<Shard> ShardTable::find(Datum product, int32 number) {
     std::optional<Shard> found = busy_own_shard(product, number);
     if (found)
         return found;
-    scan_latest(rows_of(product).number(BTEqualStrategyNumber, F_INT4EQ, number),
-                [&](const Shard &shard) {
-                    found = shard;
-                    return false;
-                });
+    scan_latest(rows_numbered(product, BTEqualStrategyNumber, F_INT4EQ, number), [&] {
+        found = current_shard();
+        return false;
+    });
     return found;
 }
 
@@ -212,20 +155,20 @@ bool ShardTable::has_shards(Datum product) {
 }
 
 // The gate comes first, and after it the sum can only grow.
-bool ShardTable::has_at_least(Datum product, int64 amount) {
+Total ShardTable::units_up_to(Datum product, int64 enough) {
     Total total = counter_.initial;
     scan_product(product, [&](const Shard &shard) {
         total += shard.value;
-        return total < amount;
+        return total < enough;
     });
-    return total >= amount;
+    return total;
 }
 
 std::span<Datum> ShardTable::products_after(std::optional<Datum> product, size_t limit) {
     const KeyColumn &column = counter_.product;
     Vector<Datum> products;
     scan_latest(product ? Filter().product(counter_, BTGreaterStrategyNumber, *product) : Filter(),
-                [&](const Shard &) {
+                [&] {
                     const Datum next = current_product();
                     if (products.empty() || !column.equal(products.back(), next))
                         products.push_back(datumCopy(next, column.by_value, column.length));
@@ -237,8 +180,8 @@ std::span<Datum> ShardTable::products_after(std::optional<Datum> product, size_t
 bool ShardTable::has_large_shard(Datum product) {
     bool found = false;
     scan_versions(
-        rows_of(product).number(BTGreaterEqualStrategyNumber, F_INT4GE, first_large_shard),
-        [&](const Shard &) {
+        rows_numbered(product, BTGreaterEqualStrategyNumber, F_INT4GE, first_large_shard),
+        [&] {
             found = true;
             return false;
         });
@@ -253,7 +196,8 @@ TotalRange ShardTable::possible_totals(Datum product) {
         bool exists; // whatever becomes of open transactions
     };
     Vector<Row> rows;
-    scan_versions(rows_of(product), [&](const Shard &shard) {
+    scan_versions(rows_of(product), [&] {
+        const Shard shard = current_shard();
         const bool is_current = table_tuple_satisfies_snapshot(table_, slot_, snapshot_);
         if (!is_current && (TransactionIdIsCurrentTransactionId(shard.writer) ||
                             !XidInMVCCSnapshot(shard.writer, snapshot_)))
@@ -275,7 +219,7 @@ TotalRange ShardTable::possible_totals(Datum product) {
 }
 
 uint64 ShardTable::hint_key(Datum product) const {
-    return counter_.product.hash(product, counter_.shard_table);
+    return counter_.product.hash(product, counter_.shard_table.id);
 }
 
 std::optional<Shard> ShardTable::busy_own_shard(Datum product, std::optional<int32> number) {
@@ -296,29 +240,6 @@ std::optional<Shard> ShardTable::busy_own_shard(Datum product, std::optional<int
     return is_ours ? std::optional(shard) : std::nullopt;
 }
 
-TM_Result ShardTable::lock(const Shard &shard, LockWaitPolicy wait, uint8 flags) {
-    ItemPointerData address = shard.address;
-    TM_FailureData failure;
-    return table_tuple_lock(table_, &address, snapshot_, slot_, GetCurrentCommandId(true),
-                            LockTupleExclusive, wait, flags, &failure);
-}
-
-// The header was read without the page's lock, so this is a guess and only chooses what to try.
-bool ShardTable::seems_busy(const Shard &shard) const {
-    return TransactionIdIsNormal(shard.locker) &&
-           !TransactionIdIsCurrentTransactionId(shard.locker) &&
-           XidInMVCCSnapshot(shard.locker, snapshot_);
-}
-
-bool ShardTable::lock_version(const Shard &shard, LockWaitPolicy wait) {
-    if (TransactionIdIsCurrentTransactionId(shard.writer))
-        return true;
-    const bool locked = !is_after_snapshot(shard.writer) && lock(shard, wait, 0) == TM_Ok;
-    // A pin would keep others from pruning the page while we wait elsewhere.
-    ExecClearTuple(slot_);
-    return locked;
-}
-
 std::optional<Shard> ShardTable::lock_latest(const Shard &shard) {
     if (IsolationUsesXactSnapshot()) {
         if (!lock_version(shard, LockWaitBlock))
@@ -332,8 +253,26 @@ std::optional<Shard> ShardTable::lock_latest(const Shard &shard) {
     return latest;
 }
 
+// The stored product is kept, as an equal one can have other bytes and so rule out a HOT update.
+ItemPointerData ShardTable::update_directly(ItemPointerData address, int32 number, int64 value) {
+    if (!table_tuple_fetch_row_version(table_, &address, SnapshotAny, slot_))
+        elog(ERROR, "could not fetch a locked shard");
+    slot_getallattrs(slot_);
+    std::array values{field(product_column), Int32GetDatum(number), Int64GetDatum(value)};
+    HeapTuple row = heap_form_tuple(RelationGetDescr(table_), values.data(), slot_->tts_isnull);
+    ExecClearTuple(slot_);
+
+    compat::update_heap_row(table_, &address, row);
+    if (!HeapTupleIsHeapOnly(row))
+        add_index_entries(row, false);
+    return row->t_self;
+}
+
 void ShardTable::update(Datum product, const Shard &shard, int64 value) {
-    const ItemPointerData address = write_value(shard, value);
+    const ItemPointerData address =
+        needs_executor() ? execute(*counter_.update_shard,
+                                   std::array{PointerGetDatum(&shard.address), Int64GetDatum(value)})
+                         : update_directly(shard.address, shard.number, value);
     if (TransactionIdIsCurrentTransactionId(shard.writer)) {
         const uint64 key = hint_key(product);
         remember_address(key, address);
@@ -341,12 +280,17 @@ void ShardTable::update(Datum product, const Shard &shard, int64 value) {
     }
 }
 
+void ShardTable::insert(Datum product, int32 number, int64 value) {
+    std::array values{product, Int32GetDatum(number), Int64GetDatum(value)};
+    insert_row(values);
+}
+
 bool ShardTable::insert_gate(Datum product, int64 value) {
     // A gate that was dropped after the transaction's snapshot would count along with the new one.
     if (IsolationUsesXactSnapshot())
         scan_versions(
-            rows_of(product).number(BTEqualStrategyNumber, F_INT4EQ, gate_shard),
-            [&](const Shard &) {
+            rows_numbered(product, BTEqualStrategyNumber, F_INT4EQ, gate_shard),
+            [&] {
                 if (table_tuple_satisfies_snapshot(table_, slot_, GetTransactionSnapshot()))
                     raise_serialization_failure();
                 return true;
@@ -354,17 +298,10 @@ bool ShardTable::insert_gate(Datum product, int64 value) {
     bool inserted = false;
     as_role(counter_.owner, [&] {
         with_spi([&] {
-            inserted = counter_.statements.insert_gate->run({product, Int64GetDatum(value)}) > 0;
+            inserted = counter_.insert_gate->run({product, Int64GetDatum(value)}) > 0;
         });
     });
     return inserted;
-}
-
-void ShardTable::raise_serialization_failure() const {
-    ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-            errmsg("could not serialize access due to a concurrent update of counter \"%s\"",
-                   counter_.subject.name),
-            errhint("Retry the whole transaction."));
 }
 
 } // namespace advisory_ingest

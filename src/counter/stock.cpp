@@ -1,6 +1,7 @@
 #include "counter/stock.h"
 
 #include "counter/deposit.h"
+#include "counter/holds.h"
 
 namespace advisory_ingest {
 
@@ -16,7 +17,10 @@ public:
         : table_(table), counter_(table.counter()), product_(line.product), amount_(line.amount) {}
 
     bool is_short() {
-        if (sufficient_own_shard() || table_.has_at_least(product_, amount_))
+        if (sufficient_own_shard())
+            return false;
+        const Total missing = amount_ - table_.units_up_to(product_, amount_);
+        if (missing <= 0 || !expired_holds_for(missing).empty())
             return false;
         confirm_refusal();
         return true;
@@ -33,8 +37,10 @@ public:
         return outcome == Outcome::taken;
     }
 
-    // The row that run() took from, as it was. Nothing if it went by way of the gate.
+    // The row that run() took from, as it was. Nothing if it went by way of the gate or a hold.
     std::optional<Shard> source() const { return source_; }
+    // Whether later takes would be slow if it left the other expired holds where they are.
+    bool wants_sweep() const { return wants_sweep_; }
 
 private:
     enum class Outcome { taken, refused, again };
@@ -61,8 +67,62 @@ private:
         return Outcome::taken;
     }
 
-    bool lock_if_free(const Shard &shard) {
-        return !table_.seems_busy(shard) && table_.lock_version(shard, LockWaitSkip);
+    // Some that have that many units in all, or none.
+    Vector<Hold> expired_holds_for(Total missing) {
+        Vector<Hold> holds;
+        table_.holds().visit_due(product_, GetCurrentTimestamp(), [&](const Hold &hold) {
+            holds.push_back(hold);
+            missing -= hold.amount;
+            return missing > 0;
+        });
+        return missing > 0 ? Vector<Hold>() : holds;
+    }
+
+    Outcome take_from(const Hold &hold) {
+        return_holds(table_, product_, {&hold, 1}, amount_);
+        // Each search of a transaction steps over all the holds that it has deleted.
+        const TransactionId self = GetTopTransactionId();
+        wants_sweep_ = std::exchange(counter_.last_returner, self) == self || is_sweep_due();
+        return Outcome::taken;
+    }
+
+    // For shards that lack that many units.
+    Outcome try_expired_holds(std::span<const Shard> shards, Total missing) {
+        constexpr int small_holds_to_pass = 64;
+        HoldTable &holds = table_.holds();
+        std::optional<Hold> found;
+        bool is_locked = false;
+        int passed = 0;
+        holds.visit_due(product_, GetCurrentTimestamp(), [&](const Hold &hold) {
+            missing -= hold.amount;
+            if (hold.amount < amount_ || is_after_snapshot(hold.writer))
+                return missing > 0 || ++passed < small_holds_to_pass;
+            found = hold;
+            is_locked = holds.lock_if_free(hold);
+            return !is_locked;
+        });
+        if (found)
+            return is_locked || holds.lock_version(*found, LockWaitBlock) ? take_from(*found)
+                                                                          : Outcome::again;
+        if (missing > 0)
+            return Outcome::refused;
+        return lock_gate(table_, product_, shards) ? gather(false) : Outcome::again;
+    }
+
+    // With the gate held. False if the expired holds lack that many units too.
+    bool return_expired_holds(Total missing) {
+        const Vector<Hold> wanted = expired_holds_for(missing);
+        Vector<Hold> locked;
+        for (const Hold &hold : wanted) {
+            CHECK_FOR_INTERRUPTS();
+            if (table_.holds().lock_version(hold, LockWaitBlock))
+                locked.push_back(hold);
+            else if (IsolationUsesXactSnapshot())
+                table_.raise_serialization_failure();
+        }
+        return_holds(table_, product_, locked);
+        wants_sweep_ = true;
+        return !wanted.empty();
     }
 
     // How many rows could each serve another take like this one.
@@ -82,19 +142,19 @@ private:
         if (const std::optional<Shard> own = sufficient_own_shard())
             return take_from(*own);
         if (const std::optional<Shard> usual = table_.find(product_, counter_.last_taken_from);
-            usual && suffices(*usual) && lock_if_free(*usual))
+            usual && suffices(*usual) && table_.lock_if_free(*usual))
             return take_from(*usual);
 
         const std::span<const Shard> shards = table_.shards_of(product_);
-        if (table_.total_of(shards) < amount_)
-            return Outcome::refused;
+        if (const Total missing = amount_ - table_.total_of(shards); missing > 0)
+            return try_expired_holds(shards, missing);
 
         const Shard *busy = nullptr;
         for (size_t i = 0; i < shards.size(); i++) {
             const Shard &shard = shards[(MyProcPid + i) % shards.size()];
             if (!suffices(shard) || is_after_snapshot(shard.writer))
                 continue;
-            if (lock_if_free(shard))
+            if (table_.lock_if_free(shard))
                 return take_from(shard);
             busy = busy != nullptr ? busy : &shard;
         }
@@ -112,8 +172,11 @@ private:
             CHECK_FOR_INTERRUPTS();
             table_.look_again();
             const std::span<const Shard> shards = table_.shards_of(product_);
-            if (table_.total_of(shards) < amount_)
-                return Outcome::refused;
+            if (const Total missing = amount_ - table_.total_of(shards); missing > 0) {
+                if (!return_expired_holds(missing))
+                    return Outcome::refused;
+                continue;
+            }
             // The gate's last holder may have done the work.
             if (has_gate(shards) && suffices(shards[0]) && !is_too_narrow(shards))
                 return take_from(shards[0]);
@@ -163,10 +226,10 @@ private:
     Datum product_;
     int64 amount_;
     std::optional<Shard> source_;
+    bool wants_sweep_ = false;
 };
 
-// Units go back to the row that they came from. A drop_products that is waiting for that row would
-// not see another, and the units would outlive it. One that waits for the gate looks again.
+// Units go back to the row that they came from, so that they stay spread.
 void put_back(ShardTable &table, const Line &line, const std::optional<Shard> &source) {
     if (!source)
         return deposit(table, {&line, 1});
@@ -192,14 +255,20 @@ bool is_any_short(ShardTable &table, std::span<const Line> lines) {
 
 bool withdraw(ShardTable &table, std::span<const Line> lines) {
     Vector<std::optional<Shard>> sources;
+    Vector<Datum> to_sweep;
     for (const Line &line : lines) {
         Withdrawal withdrawal(table, line);
         if (!withdrawal.run())
             break;
         sources.push_back(withdrawal.source());
+        if (withdrawal.wants_sweep())
+            to_sweep.push_back(line.product);
     }
-    if (sources.size() == lines.size())
+    if (sources.size() == lines.size()) {
+        for (const Datum product : to_sweep)
+            sweep_holds(table, product);
         return true;
+    }
     for (size_t i = 0; i < sources.size(); i++) {
         CHECK_FOR_INTERRUPTS();
         put_back(table, lines[i], sources[i]);

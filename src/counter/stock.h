@@ -8,11 +8,14 @@
 //      has enough or the units lie in too few rows for the traffic,
 //   3. locks the gate, then all other rows, and spreads what it leaves.
 //
+// If the shards have too few units, expired holds count as further rows, and the steps are the
+// same.
+//
 // It is refused only when one snapshot's total is too small. Units that an open transaction has
 // taken are still in that total, so the taker waits to see whether they come back.
 //
 // Transactions of one call cannot deadlock. All their waits for the ledger come before their first
-// row lock. Adders and compaction never wait for a row. Those who do go through their products in
+// row lock. Adders, sweeps and compaction never wait for a row. Those who do go through their products in
 // one order, and within a product only the gate's holder waits while it holds a row. Locking in the
 // order of shard numbers would not do instead, as adders insert rows of any number at any time.
 #pragma once

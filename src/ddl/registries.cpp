@@ -1,4 +1,5 @@
 // Version 0.1.0 kept definitions as the rows of two registries, and its dumps copy rows into them.
+#include "counter/counter_tables.h"
 #include "keys/keys.h"
 #include "server/catalog.h"
 #include "server/scopes.h"
@@ -42,6 +43,8 @@ SQL_FUNCTION(define_from_registry) {
             copy_row_security(definition);
             if (definition.is_stream())
                 update_rejects_table(definition);
+            else
+                add_holds(definition);
         });
     return PointerGetDatum(nullptr);
 }

@@ -1,0 +1,43 @@
+#include "counter/holds.h"
+
+#include "counter/deposit.h"
+
+namespace advisory_ingest {
+
+namespace {
+
+constexpr size_t holds_per_sweep = 1024;
+constexpr uint64 calls_per_sweep = holds_per_sweep / 4;
+
+} // namespace
+
+void return_holds(ShardTable &table, Datum product, std::span<const Hold> holds, int64 kept) {
+    Total units = -Total{kept};
+    for (const Hold &hold : holds) {
+        CHECK_FOR_INTERRUPTS();
+        table.holds().remove(hold);
+        units += hold.amount;
+    }
+    if (!fits_bigint(units))
+        table.counter().raise_overflow(product);
+    if (const Line line{product, static_cast<int64>(units)}; units > 0)
+        deposit(table, {&line, 1});
+}
+
+bool sweep_holds(ShardTable &table, Datum product) {
+    table.look_again();
+    Vector<Hold> locked;
+    table.holds().visit_due(product, GetCurrentTimestamp(), [&](const Hold &hold) {
+        if (table.holds().lock_if_free(hold))
+            locked.push_back(hold);
+        return locked.size() < holds_per_sweep;
+    });
+    return_holds(table, product, locked);
+    return locked.size() == holds_per_sweep;
+}
+
+bool is_sweep_due() {
+    return pg_prng_uint64(&pg_global_prng_state) % calls_per_sweep == 0;
+}
+
+} // namespace advisory_ingest
