@@ -20,6 +20,11 @@ CREATE FUNCTION advisory_ingest.alter_counter(
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'counter_alter';
 COMMENT ON FUNCTION advisory_ingest.alter_counter IS 'Changes the settings that are named, without blocking writers.';
 
+CREATE FUNCTION advisory_ingest.reset_counter(name text)
+    RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'counter_reset';
+COMMENT ON FUNCTION advisory_ingest.reset_counter IS
+    'Forgets all totals, holds and request ids of a counter. Its settings and grants stay.';
+
 CREATE FUNCTION advisory_ingest.drop_counter(name text, if_exists boolean DEFAULT false)
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'counter_drop';
 COMMENT ON FUNCTION advisory_ingest.drop_counter IS 'Drops a counter with its totals and request ids.';

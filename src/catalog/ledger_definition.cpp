@@ -57,8 +57,7 @@ const char *value_of(const char *setting, const char *text) {
 
 // Users type the names of these, so they have no prefix.
 const char *LedgerName::of(const char *part) const {
-    return strcmp(part, "rejects") == 0 || strcmp(part, "totals") == 0 ||
-                   strcmp(part, "holds") == 0
+    return strcmp(part, "rejects") == 0 || strcmp(part, "totals") == 0 || strcmp(part, "holds") == 0
                ? psprintf("%s_%s", name, part)
                : psprintf("%s_%s_%s", kind, name, part);
 }

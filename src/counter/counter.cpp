@@ -223,7 +223,8 @@ void Counter::require_bounded() const {
         ereport(
             ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("counter \"%s\" is not bounded", subject.name),
-            errhint("Takes, holds and releases need a counter that was created with bounded => true."));
+            errhint(
+                "Takes, holds and releases need a counter that was created with bounded => true."));
 }
 
 const LedgerStorage &Counter::storage() const {

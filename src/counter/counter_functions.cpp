@@ -28,7 +28,8 @@ const Interval *hold_argument(FunctionCallInfo fcinfo) {
 }
 
 Datum as_text(TakeAnswer answer) {
-    static constexpr std::array words{"taken", "already_taken", "released", "refused", "expired", "confirmed", "unknown"};
+    static constexpr std::array words{"taken",   "already_taken", "released", "refused",
+                                      "expired", "confirmed",     "unknown"};
     return CStringGetTextDatum(words[static_cast<size_t>(answer)]);
 }
 
@@ -70,7 +71,8 @@ SQL_FUNCTION(sharded_take) {
 SQL_FUNCTION(sharded_take_all) {
     const Counter &counter = counter_argument(fcinfo, 3);
     return as_text(take(counter, Argument::batch(fcinfo, 0, "products"),
-                        Argument::single(fcinfo, 1, "request_id"), amounts_argument(fcinfo, 2), hold_argument(fcinfo)));
+                        Argument::single(fcinfo, 1, "request_id"), amounts_argument(fcinfo, 2),
+                        hold_argument(fcinfo)));
 }
 
 SQL_FUNCTION(sharded_confirm) {

@@ -1,7 +1,9 @@
-// The SQL functions that create, change, grant and drop counters.
+// The SQL functions that create, change, reset, grant and drop counters.
 #include "counter/counter.h"
 #include "counter/counter_tables.h"
 #include "ledger/ledger_setup.h"
+#include "ledger/reset.h"
+#include "server/catalog.h"
 
 namespace advisory_ingest {
 
@@ -79,6 +81,18 @@ SQL_FUNCTION(counter_revoke) {
     const LedgerDefinition counter = definition_to_change(name_argument(fcinfo));
     execute("REVOKE SELECT, INSERT ON %s FROM %s", granted_relations(counter),
             quote_identifier(role_argument(fcinfo)));
+    PG_RETURN_VOID();
+}
+
+// Every call locks the shards first, so none is under way once they have been emptied.
+SQL_FUNCTION(counter_reset) {
+    const LedgerDefinition counter = definition_to_change(name_argument(fcinfo));
+    as_owner(owner_of(counter.pages), [&] {
+        for (const Oid table : {counter.shards, counter.find("held")})
+            if (OidIsValid(table))
+                execute("TRUNCATE %s", qualified_name(table));
+    });
+    empty_ledger(counter);
     PG_RETURN_VOID();
 }
 

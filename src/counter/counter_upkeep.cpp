@@ -119,6 +119,8 @@ int64 drop_products(const Counter &counter, const Argument &products) {
     Vector<Datum> dropped;
     with_shards(counter, [&](ShardTable &table) {
         hold_off_deposits(counter);
+        if (counter.bounded)
+            table.open_holds();
         locks::acquire(upkeep_lock(counter), ShareLock);
         dropped.reserve(lines.size());
         MemoryContext scratch = create_scratch_context();

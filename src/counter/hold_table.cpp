@@ -49,12 +49,9 @@ void HoldTable::visit_due(Datum product, TimestampTz time, FunctionRef<bool(cons
 }
 
 void HoldTable::insert(Key key, TimestampTz deadline, int64 amount, int64 asked) {
-    std::array values{key[0],
-                      TimestampTzGetDatum(deadline),
-                      Int64GetDatum(pg_prng_int64(&pg_global_prng_state)),
-                      key[1],
-                      Int64GetDatum(amount),
-                      Int64GetDatum(asked)};
+    std::array values{
+        key[0], TimestampTzGetDatum(deadline), Int64GetDatum(pg_prng_int64(&pg_global_prng_state)),
+        key[1], Int64GetDatum(amount),         Int64GetDatum(asked)};
     insert_row(values);
 }
 

@@ -25,10 +25,11 @@ void return_holds(ShardTable &table, Datum product, std::span<const Hold> holds,
 }
 
 bool sweep_holds(ShardTable &table, Datum product) {
+    HoldTable &holds = table.holds();
     table.look_again();
     Vector<Hold> locked;
-    table.holds().visit_due(product, GetCurrentTimestamp(), [&](const Hold &hold) {
-        if (table.holds().lock_if_free(hold))
+    holds.visit_due(product, GetCurrentTimestamp(), [&](const Hold &hold) {
+        if (holds.lock_if_free(hold))
             locked.push_back(hold);
         return locked.size() < holds_per_sweep;
     });

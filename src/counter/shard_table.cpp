@@ -46,6 +46,12 @@ HoldTable &ShardTable::holds() {
     return holds_ ? *holds_ : holds_.emplace(counter_, mode_, snapshot_);
 }
 
+bool ShardTable::open_holds() {
+    const bool was_open = holds_.has_value();
+    holds();
+    return was_open || !counter_.dependencies->is_stale();
+}
+
 void ShardTable::close() {
     if (holds_)
         holds_->close();
@@ -108,9 +114,8 @@ Total ShardTable::total_in_transaction(Datum product) {
     const auto expired = [&](Snapshot snapshot) {
         return counter_.bounded ? holds().expired_units(product, snapshot) : 0;
     };
-    // A snapshot from before a wait for this lock could miss the rows of a rewritten table.
     if (counter_.bounded)
-        holds();
+        open_holds();
     if (!IsolationUsesXactSnapshot() && busy_own_shard(product)) {
         look_again();
         return total_of(shards_of(product)) + expired(snapshot_);
@@ -179,12 +184,11 @@ std::span<Datum> ShardTable::products_after(std::optional<Datum> product, size_t
 
 bool ShardTable::has_large_shard(Datum product) {
     bool found = false;
-    scan_versions(
-        rows_numbered(product, BTGreaterEqualStrategyNumber, F_INT4GE, first_large_shard),
-        [&] {
-            found = true;
-            return false;
-        });
+    scan_versions(rows_numbered(product, BTGreaterEqualStrategyNumber, F_INT4GE, first_large_shard),
+                  [&] {
+                      found = true;
+                      return false;
+                  });
     return found;
 }
 
@@ -270,9 +274,10 @@ ItemPointerData ShardTable::update_directly(ItemPointerData address, int32 numbe
 
 void ShardTable::update(Datum product, const Shard &shard, int64 value) {
     const ItemPointerData address =
-        needs_executor() ? execute(*counter_.update_shard,
-                                   std::array{PointerGetDatum(&shard.address), Int64GetDatum(value)})
-                         : update_directly(shard.address, shard.number, value);
+        needs_executor()
+            ? execute(*counter_.update_shard,
+                      std::array{PointerGetDatum(&shard.address), Int64GetDatum(value)})
+            : update_directly(shard.address, shard.number, value);
     if (TransactionIdIsCurrentTransactionId(shard.writer)) {
         const uint64 key = hint_key(product);
         remember_address(key, address);
@@ -288,13 +293,11 @@ void ShardTable::insert(Datum product, int32 number, int64 value) {
 bool ShardTable::insert_gate(Datum product, int64 value) {
     // A gate that was dropped after the transaction's snapshot would count along with the new one.
     if (IsolationUsesXactSnapshot())
-        scan_versions(
-            rows_numbered(product, BTEqualStrategyNumber, F_INT4EQ, gate_shard),
-            [&] {
-                if (table_tuple_satisfies_snapshot(table_, slot_, GetTransactionSnapshot()))
-                    raise_serialization_failure();
-                return true;
-            });
+        scan_versions(rows_numbered(product, BTEqualStrategyNumber, F_INT4EQ, gate_shard), [&] {
+            if (table_tuple_satisfies_snapshot(table_, slot_, GetTransactionSnapshot()))
+                raise_serialization_failure();
+            return true;
+        });
     bool inserted = false;
     as_role(counter_.owner, [&] {
         with_spi([&] {

@@ -20,7 +20,7 @@ public:
         if (sufficient_own_shard())
             return false;
         const Total missing = amount_ - table_.units_up_to(product_, amount_);
-        if (missing <= 0 || !expired_holds_for(missing).empty())
+        if (missing <= 0 || !table_.open_holds() || !expired_holds_for(missing).empty())
             return false;
         confirm_refusal();
         return true;
@@ -147,7 +147,7 @@ private:
 
         const std::span<const Shard> shards = table_.shards_of(product_);
         if (const Total missing = amount_ - table_.total_of(shards); missing > 0)
-            return try_expired_holds(shards, missing);
+            return table_.open_holds() ? try_expired_holds(shards, missing) : Outcome::again;
 
         const Shard *busy = nullptr;
         for (size_t i = 0; i < shards.size(); i++) {
@@ -173,7 +173,7 @@ private:
             table_.look_again();
             const std::span<const Shard> shards = table_.shards_of(product_);
             if (const Total missing = amount_ - table_.total_of(shards); missing > 0) {
-                if (!return_expired_holds(missing))
+                if (table_.open_holds() && !return_expired_holds(missing))
                     return Outcome::refused;
                 continue;
             }

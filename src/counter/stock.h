@@ -15,9 +15,10 @@
 // taken are still in that total, so the taker waits to see whether they come back.
 //
 // Transactions of one call cannot deadlock. All their waits for the ledger come before their first
-// row lock. Adders, sweeps and compaction never wait for a row. Those who do go through their products in
-// one order, and within a product only the gate's holder waits while it holds a row. Locking in the
-// order of shard numbers would not do instead, as adders insert rows of any number at any time.
+// row lock. Adders, sweeps and compaction never wait for a row. Those who do go through their
+// products in one order, and within a product only the gate's holder waits while it holds a row.
+// Locking in the order of shard numbers would not do instead, as adders insert rows of any number
+// at any time.
 #pragma once
 
 #include "counter/shard_table.h"

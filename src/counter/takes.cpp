@@ -45,14 +45,15 @@ bool is_any(std::span<const Take> takes, Phase phase) {
 void settle_hold(const Cart &cart, size_t line, Take &take, ShardTable &table, TimestampTz now) {
     const Key key = cart.keys[line];
     const bool is_open = take.state.deadline > now;
+    HoldTable &holds = table.holds();
     for (;;) {
         table.look_again();
-        const std::optional<Hold> row = table.holds().find(key, take.state.deadline);
+        const std::optional<Hold> row = holds.find(key, take.state.deadline);
         if (!row)
             break;
         if (is_after_snapshot(row->writer))
             table.raise_serialization_failure();
-        if ((take.written || !is_open) && !table.holds().lock_version(*row, LockWaitBlock))
+        if ((take.written || !is_open) && !holds.lock_version(*row, LockWaitBlock))
             continue;
         take.state = {is_open ? Phase::held : Phase::expired, row->asked, row->amount,
                       take.state.deadline};
@@ -101,8 +102,9 @@ void require_same_cart(const Cart &cart, std::span<const Take> takes) {
         ereport(ERROR, errcode(errcode_payload_mismatch),
                 errmsg("counter \"%s\" has seen this request id with another %s",
                        cart.counter.subject.name, is_known ? "amount" : "cart"),
-                is_known ? errdetail("It took " INT64_FORMAT " of product %s.", state.asked, product)
-                         : errdetail("That cart did not have product %s.", product));
+                is_known
+                    ? errdetail("It took " INT64_FORMAT " of product %s.", state.asked, product)
+                    : errdetail("That cart did not have product %s.", product));
     }
 }
 

@@ -44,8 +44,8 @@ public:
     std::span<Verdict> forget(Keys keys);
     // Records the keys as from now, known or not. Verdicts have the old marks.
     std::span<Verdict> put(Keys keys, std::span<const int64> marks);
-    // Like put, for the keys to which revision(input, verdict) gives a mark. That is called once for
-    // each distinct key, while nobody else can write it, and must not wait.
+    // Like put, for the keys to which revision(input, verdict) gives a mark. That is called once
+    // for each distinct key, while nobody else can write it, and must not wait.
     using Revision = FunctionRef<std::optional<int64>(size_t, const Verdict &)>;
     std::span<Verdict> revise(Keys keys, Revision revision);
     // Only looks, with no lock, wait or write. A key in doubt counts as not known.

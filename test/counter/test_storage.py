@@ -6,6 +6,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from counters import HELD
 from ledgers import repeating
 from pgcluster import Build, Installation, in_thread, wait_until, wait_until_blocked
 from requirements import skip_unless
@@ -29,6 +30,7 @@ def test_pg_repack_during_a_sale_keeps_every_take(new_cluster):
     # Enough rows that each copy takes a while.
     db.execute("SELECT sharded_incr_batch(a, a, NULL, 'c') IS NULL"
                " FROM (SELECT ARRAY(SELECT generate_series(1, 50000))) s (a)")
+    db.execute("""SELECT sharded_take_all(ARRAY(SELECT generate_series(1, 50000)), 'r', NULL, 'c', '1 h')""")
     requests, changes = itertools.count(), []
 
     def buyer():
@@ -36,7 +38,12 @@ def test_pg_repack_during_a_sale_keeps_every_take(new_cluster):
 
         def buy():
             request = next(requests)
-            assert conn.value("SELECT sharded_take('p', %s, 3, 'c')", [request]) == "taken"
+            hold = [None, "1 h", "1 h", "1 us"][request % 4]
+            assert conn.value("SELECT sharded_take('p', %s, 3, 'c', %s)", [request, hold]) == "taken"
+            if hold == "1 us":
+                return
+            if request % 4 == 1:
+                assert conn.value("SELECT sharded_confirm('p', %s, 'c')", [request]) == "confirmed"
             changes.append(-3)
             if request % 3 == 0:
                 changes.append(conn.value("SELECT sharded_release('p', %s, 'c')", [request]))
@@ -136,7 +143,8 @@ def test_a_new_collation_version_stops_a_counter_until_the_hint_is_followed(
     )
     with pytest.raises(UNUSABLE, match="collation") as refusal:
         db.rows(take_all, ["second"])
-    for statement in (f"REINDEX TABLE {SHARDS}", "ALTER COLLATION changing REFRESH VERSION"):
+    reindex = [f"REINDEX TABLE {table}" for table in (SHARDS, HELD)]
+    for statement in (*reindex, "ALTER COLLATION changing REFRESH VERSION"):
         assert statement in refusal.value.diag.message_hint
         db.execute(statement)
     assert db.rows(take_all, ["second"]) == [("refused",)]

@@ -125,6 +125,7 @@ class Shop:
 
     settings: list
     acknowledged: int = 0
+    has_holds: bool = False
 
     @staticmethod
     def install(db, *, altered=False):
@@ -178,13 +179,29 @@ class Shop:
                 assert accepted == list(range(self.acknowledged, len(events))), name
                 assert None not in answers, name
             self._check_refusals(writer)
+            version = "SELECT extversion FROM pg_extension WHERE extname = 'advisory_ingest'"
+            if has_holds := writer.value(version) != "0.1.0":
+                self._hold(writer)
 
-        after = dataclasses.replace(self, acknowledged=len(events))
+        after = dataclasses.replace(self, acknowledged=len(events), has_holds=has_holds)
         after.check_contents(db)
         self._check_strangers(db)
         for name in ("default", "New orders", "hooks", "paths", "likes", "stock"):
             assert db.rows("SELECT advisory_ingest.verify(%s)", [name]) == []
         return after
+
+    def _hold(self, writer):
+        """Leaves an open hold that has been partly released, and an expired one."""
+        calls = """SELECT sharded_incr(1, 'delivery', 10, 'stock'), sharded_take(1, 'open', 4, 'stock', '1 day'),
+                          sharded_release(1, 'open', 'stock', 3), sharded_take(1, 'over', 6, 'stock', '1 us')"""
+        with writer.transaction(force_rollback=self.has_holds):
+            expected = (False, "already_taken", 0, "expired") if self.has_holds else (True, "taken", 1, "taken")
+            assert writer.rows(calls) == [expected]
+        with writer.transaction(force_rollback=True):
+            assert writer.rows(
+                """SELECT sharded_take(1, 'rest', 7, 'stock'), sharded_confirm(1, 'over', 'stock'),
+                          sharded_confirm(1, 'open', 'stock')"""
+            ) == [("taken", "expired", "confirmed")]
 
     def check_contents(self, db):
         """Only reads, so it serves a standby too."""
@@ -205,6 +222,12 @@ class Shop:
             )
             assert totals == list(map(len, by_product))
             assert admin.value("SELECT sharded_value(0, 'stock')") == STOCK - 2 * len(events)
+        if self.has_holds:
+            with db.connect(user="writer") as writer:
+                assert writer.rows(
+                    """SELECT request_id, amount, value
+                       FROM advisory_ingest.stock_holds JOIN advisory_ingest.stock_totals USING (product)"""
+                ) == [("open", 3, 7)]
         with db.connect(user="reader") as reader:
             totals = reader.column(
                 "SELECT value FROM advisory_ingest.likes_totals ORDER BY product"

@@ -248,6 +248,24 @@ def test_stock(proxy):
         assert answers == [True, "taken", "already_taken", "refused", 3, 5]
 
 
+def test_holds_and_refunds_reach_the_products_shard(proxy):
+    for product in range(7000, 7008):
+        calls = [
+            "sharded_incr(%s, 1, 5, 'stock')",
+            "sharded_take(%s, 2, 5, 'stock', '1 us')",
+            "sharded_take(%s, '3', 4, 'stock', hold => '1 day -1 h')",
+            "sharded_confirm(%s, 2, 'stock')",
+            "sharded_release(%s, 3, 'stock', keep => 3)",
+            "sharded_confirm('0' || %s, '3', 'stock')",
+            "sharded_release(%s, '3', 'stock', 1)",
+            "sharded_value(%s, 'stock')",
+        ]
+        answers = [proxy.value(f"SELECT {call}", [product]) for call in calls]
+        assert answers == [True, "taken", "taken", "expired", 1, "confirmed", 2, 4]
+    with raises("22023", "must be positive"):
+        proxy.execute("SELECT sharded_take(7000, 4, 1, 'stock', '0')")
+
+
 def test_a_call_that_an_update_could_repeat_is_refused(proxy):
     proxy.execute("CREATE TEMPORARY TABLE account (n int)")
     with raises("0A000", "updates, deletes or locks"):

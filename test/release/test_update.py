@@ -146,6 +146,8 @@ def store_everything(cluster):
 
     def check(copy):
         assert answers_of(copy) == answers
+        refunds = "SELECT sharded_release('kept', 'first', 'quota', k) FROM unnest('{800,0}'::int[]) k"
+        assert copy.rows(refunds) == [(100,), (800,)]
         copy.execute(
             """DROP SCHEMA reports CASCADE; DROP TABLE twins;
                DELETE FROM advisory_ingest.events WHERE key = 'digested';

@@ -13,6 +13,7 @@ EXPECTED_ERRORS = {None, "40001", "40P01", "53100", "57014", "57P01", "57P02", "
 UPKEEP = [
     "VACUUM advisory_ingest.stream_brief_log, advisory_ingest.stream_orders_log",
     "VACUUM advisory_ingest.stream_young_log, advisory_ingest.counter_likes_log, users",
+    "VACUUM advisory_ingest.counter_stock_held",
     "CALL advisory_ingest.prune()",
     "CALL advisory_ingest.compact_counter('likes')",
     "CALL advisory_ingest.compact_counter('stock')",
@@ -90,6 +91,7 @@ class Client:
 
     def _mixed_transaction(self):
         kinds = [self._claim] * 5 + [self._take] * 2
+        kinds += [self._hold, self._hold, self._confirm, self._refund]
         kinds += [self._release, self._tag, self._move_users, self._expiring, self._undone]
         self.transact(
             self.random.choices(kinds, k=self.random.choice([1, 1, 2, 3])),
@@ -121,6 +123,23 @@ class Client:
         (key,) = self._some_keys(1, among=30)
         query = "SELECT sharded_release(%s, %s, 'stock')"
         return [("release", key, self.conn.value(query, [key % PRODUCTS, key]))]
+
+    def _about_a_hold(self, name, call, argument):
+        """Their request ids are negative, and so apart from those of plain takes."""
+        (key,) = self._some_keys(1, among=30)
+        values = {"product": key % PRODUCTS, "id": -1 - key, "units": units_of(key), "x": argument}
+        return [(name, key, (argument, self.conn.value(f"SELECT {call}", values)))]
+
+    def _hold(self, _):
+        call = "sharded_take(%(product)s, %(id)s, %(units)s, 'stock', %(x)s)"
+        return self._about_a_hold("hold", call, self.random.choice(["5 ms", "300 ms", "5 s"]))
+
+    def _confirm(self, _):
+        return self._about_a_hold("confirm", "sharded_confirm(%(product)s, %(id)s, 'stock')", None)
+
+    def _refund(self, _):
+        call = "sharded_release(%(product)s, %(id)s, 'stock', %(x)s)"
+        return self._about_a_hold("refund", call, self.random.choice([0, 1, 1, 2]))
 
     def _tag(self, _):
         (key,) = self._some_keys(1, among=10)

@@ -40,6 +40,10 @@ CLAIMS = {
         FROM unnest(%(keys)s::bigint[]) WITH ORDINALITY u (k, n)""",
 }
 
+FREE_AND_HELD = f"""
+SELECT coalesce((SELECT value FROM advisory_ingest.stock_totals WHERE product = %(product)s), {INITIAL_STOCK}),
+       (SELECT coalesce(sum(amount), 0) FROM advisory_ingest.stock_holds WHERE product = %(product)s)"""
+
 
 def units_of(take):
     return take % 3 + 1
@@ -50,6 +54,8 @@ class Model:
         self.winners = {name: {} for name in CLAIMS}  # key: the receipt of the one that got true
         self.takes, self.releases = set(), set()
         self.cancelled = set()  # requests that had a release, before or after their take
+        self.holds, self.confirmed, self.expired = set(), set(), set()
+        self.kept = {}  # key: the least that any refund of its hold has left
         self.tags = {}  # key: id
 
     def apply(self, transactions):
@@ -70,6 +76,8 @@ class Model:
                 self.releases.add(key)
             if name == "release":
                 self.cancelled.add(key)
+            elif name in ("hold", "confirm", "refund"):
+                self._apply_to_hold(name, key, *answer)
 
         for _, name, key, answer in facts:
             if name in CLAIMS:
@@ -77,6 +85,17 @@ class Model:
             elif name == "take" and answer != "refused":
                 assert key in (self.cancelled if answer == "released" else self.takes), (key, answer)
         assert self.releases == self.takes & self.cancelled
+        assert self.confirmed | self.expired <= self.holds
+        assert not self.confirmed & self.expired
+
+    def _apply_to_hold(self, name, key, argument, answer):
+        if name == "refund":
+            self.kept[key] = min(argument, self.kept.get(key, argument))
+        elif answer == "taken":
+            assert key not in self.holds, f"{key} was held twice"
+            self.holds.add(key)
+        elif answer in ("confirmed", "expired"):
+            (self.confirmed if answer == "confirmed" else self.expired).add(key)
 
     def audit(self, conn, since):
         """Compares the rows from key `since` on, the number of all rows, and every total."""
@@ -99,10 +118,13 @@ class Model:
         stock.update(key % PRODUCTS for key in self.winners["restocks"])
         for key in self.takes - self.releases:
             stock[key % PRODUCTS] -= units_of(key)
+        for key in self.confirmed:
+            stock[key % PRODUCTS] -= min(units_of(key), self.kept.get(key, units_of(key)))
         for product in range(PRODUCTS):
             assert conn.value("SELECT sharded_value(%s, 'likes')", [product]) == likes[product]
-            left = conn.value("SELECT sharded_value(%s, 'stock')", [product])
-            assert left == INITIAL_STOCK + stock[product] >= 0
+            ((free, held),) = conn.rows(FREE_AND_HELD, {"product": product})
+            assert free + held == INITIAL_STOCK + stock[product]
+            assert 0 <= free <= conn.value("SELECT sharded_value(%s, 'stock')", [product]) <= free + held
 
         for name in ("default", "orders", "young", "brief", "likes", "stock"):
             assert conn.column("SELECT advisory_ingest.verify(%s)", [name]) == []
