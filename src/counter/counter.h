@@ -60,7 +60,8 @@ struct Counter {
     // Where this connection looks first, so that it mostly meets a free shard and its own rows.
     mutable int32 last_owned;
     mutable int32 last_taken_from = 0;
-    // The last transaction here that took the units of an expired hold.
+    // How often takes on this connection have used an expired hold, and the last that did.
+    mutable size_t holds_taken_from = 0;
     mutable TransactionId last_returner = InvalidTransactionId;
 
     // Tells when the table of holds may have changed since it was checked.

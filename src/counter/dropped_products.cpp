@@ -39,7 +39,8 @@ void note_drops(const Counter &counter, std::span<Datum> products) {
     if (!counter.bounded || products.empty())
         return;
     const std::span<int64> marks = allocate<int64>(products.size());
-    std::ranges::fill(marks, pg_prng_int64(&pg_global_prng_state));
+    // A negative one would be a deadline.
+    std::ranges::fill(marks, static_cast<int64>(pg_prng_uint64(&pg_global_prng_state) >> 1));
     Ledger ledger(counter.storage(), counter.subject, counter.retention);
     ledger.put({products, 1}, marks);
     ledger.close();

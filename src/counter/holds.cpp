@@ -6,8 +6,7 @@ namespace advisory_ingest {
 
 namespace {
 
-constexpr size_t holds_per_sweep = 1024;
-constexpr uint64 calls_per_sweep = holds_per_sweep / 4;
+constexpr size_t holds_per_sweep = 4 * calls_per_sweep;
 
 } // namespace
 
@@ -35,10 +34,6 @@ bool sweep_holds(ShardTable &table, Datum product) {
     });
     return_holds(table, product, locked);
     return locked.size() == holds_per_sweep;
-}
-
-bool is_sweep_due() {
-    return pg_prng_uint64(&pg_global_prng_state) % calls_per_sweep == 0;
 }
 
 } // namespace advisory_ingest

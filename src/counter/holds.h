@@ -24,8 +24,8 @@ void return_holds(ShardTable &table, Datum product, std::span<const Hold> holds,
 // may be more.
 bool sweep_holds(ShardTable &table, Datum product);
 
-// True for one call in some hundreds. With a sweep each time, expired holds go faster than holds
-// come, so readers have few to add up even if the shards never run short.
-bool is_sweep_due();
+// With a sweep for so many new holds, expired ones go faster than they come. So readers have few to
+// add up, even if the shards never run short.
+inline constexpr size_t calls_per_sweep = 256;
 
 } // namespace advisory_ingest

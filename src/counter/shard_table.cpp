@@ -43,7 +43,9 @@ ShardTable::ShardTable(const Counter &counter, LOCKMODE mode)
     : DirectTable(counter, lock_shards(counter, mode), mode, snapshot_), mode_(mode) {}
 
 HoldTable &ShardTable::holds() {
-    return holds_ ? *holds_ : holds_.emplace(counter_, mode_, snapshot_);
+    if (!holds_) // the caller may be in a scratch context
+        in_context(slot_->tts_mcxt, [&] { holds_.emplace(counter_, mode_, snapshot_); });
+    return *holds_; // NOLINT(bugprone-unchecked-optional-access)
 }
 
 bool ShardTable::open_holds() {

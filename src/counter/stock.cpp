@@ -82,7 +82,8 @@ private:
         return_holds(table_, product_, {&hold, 1}, amount_);
         // Each search of a transaction steps over all the holds that it has deleted.
         const TransactionId self = GetTopTransactionId();
-        wants_sweep_ = std::exchange(counter_.last_returner, self) == self || is_sweep_due();
+        wants_sweep_ = std::exchange(counter_.last_returner, self) == self ||
+                       ++counter_.holds_taken_from % calls_per_sweep == 0;
         return Outcome::taken;
     }
 

@@ -5,6 +5,7 @@
 #include "counter/holds.h"
 #include "counter/stock.h"
 #include "counter/take_state.h"
+#include "server/random.h"
 
 namespace advisory_ingest {
 
@@ -183,7 +184,7 @@ TakeAnswer take_cart(const Cart &cart, std::optional<TimestampTz> deadline) {
         is_taken = withdraw(table, lines);
         for (size_t i = 0; is_taken && deadline && i < lines.size(); i++) {
             CHECK_FOR_INTERRUPTS();
-            if (is_sweep_due())
+            if (random_below(calls_per_sweep) == 0)
                 sweep_holds(table, lines[i].product);
             table.holds().insert(cart.keys[i], *deadline, lines[i].amount, cart.lines[i].amount);
         }

@@ -95,8 +95,8 @@ class Model:
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "SERIALIZABLE"])
 def test_every_answer_is_the_models_when_connections_take_turns(db, conn, level):
-    create(conn, 30)
-    rng, model, seen = random.Random(level), Model(30), Counter()
+    create(conn, 10)
+    rng, model, seen = random.Random(level), Model(10), Counter()
     option = "-c default_transaction_isolation=" + level.replace(" ", "\\ ")
     clients = [db.connect(options=option) for _ in range(3)]
     for step in range(1500):
@@ -124,8 +124,8 @@ def test_every_answer_is_the_models_when_connections_take_turns(db, conn, level)
         elif dice < 0.96:
             client.execute(COMPACT)
         elif dice < 0.98:
-            client.execute("SELECT sharded_incr(p, %s, 4, 'c') FROM unnest(%s::text[]) p", [step, PRODUCTS])
-            model.stocked += 4
+            client.execute("SELECT sharded_incr(p, %s, 2, 'c') FROM unnest(%s::text[]) p", [step, PRODUCTS])
+            model.stocked += 2
         else:
             pass_time(conn, 3600)
             model.pass_an_hour()

@@ -16,7 +16,7 @@ session a
 setup               { BEGIN; }
 step a_hold         { SELECT take('p', 'c', 2, '1 h'); }
 step a_confirm      { SELECT sharded_confirm('p', 'c', 's'); }
-step a_confirm_cart { SELECT sharded_confirm_all('{p,q}', 'c', 's'); }
+step a_confirm_cart { SELECT sharded_confirm_all(ARRAY['p', 'q'], 'c', 's'); }
 step a_refund       { SELECT sharded_release('p', 'c', 's', 1); }
 step a_one          { SELECT take('p', 'a', 1); }
 step a_instant      { SELECT take('p', 'a', 2, '1 us'); }
@@ -30,14 +30,14 @@ step b_one          { SELECT take('p', 'b', 1); }
 step b_two          { SELECT take('p', 'b', 2); }
 step b_retry        { SELECT take('p', 'c', 2, '1 h'); }
 step b_confirm      { SELECT sharded_confirm('p', 'c', 's'); }
-step b_confirm_cart { SELECT sharded_confirm_all('{q,p}', 'c', 's'); }
+step b_confirm_cart { SELECT sharded_confirm_all(ARRAY['q', 'p'], 'c', 's'); }
 step b_release      { SELECT sharded_release('p', 'c', 's'); }
-step b_drop         { SELECT advisory_ingest.drop_products('{p}', 's'); }
+step b_drop         { SELECT advisory_ingest.drop_products(ARRAY['p'], 's'); }
 step b_commit       { COMMIT; }
 
 session c
 step c_hold         { SELECT take('p', 'c', 2, '1 h'); }
-step c_cart         { SELECT sharded_take_all('{p,q}', 'c', NULL, 's', '1 h'); }
+step c_cart         { SELECT sharded_take_all(ARRAY['p', 'q'], 'c', NULL, 's', '1 h'); }
 step c_brief        { SELECT take('p', 'c', 2, '1.5 s'); }
 step c_wait         { SELECT pg_sleep_until(expires_at + '1 ms') FROM advisory_ingest.counter_s_held; }
 step c_expired      { SELECT take('p', 'c', 2, '1 us'); }
