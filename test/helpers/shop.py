@@ -56,6 +56,9 @@ SETTINGS = [
        FROM advisory_ingest.guards ORDER BY 1""",
 ]
 
+HOLDS = """SELECT request_id, amount, value
+           FROM advisory_ingest.stock_holds JOIN advisory_ingest.stock_totals USING (product)"""
+
 
 def create_roles(cluster):
     for role in ROLES:
@@ -197,6 +200,7 @@ class Shop:
         with writer.transaction(force_rollback=self.has_holds):
             expected = (False, "already_taken", 0, "expired") if self.has_holds else (True, "taken", 1, "taken")
             assert writer.rows(calls) == [expected]
+        assert writer.rows(HOLDS) == [("open", 3, 7)]
         with writer.transaction(force_rollback=True):
             assert writer.rows(
                 """SELECT sharded_take(1, 'rest', 7, 'stock'), sharded_confirm(1, 'over', 'stock'),
@@ -222,12 +226,8 @@ class Shop:
             )
             assert totals == list(map(len, by_product))
             assert admin.value("SELECT sharded_value(0, 'stock')") == STOCK - 2 * len(events)
-        if self.has_holds:
-            with db.connect(user="writer") as writer:
-                assert writer.rows(
-                    """SELECT request_id, amount, value
-                       FROM advisory_ingest.stock_holds JOIN advisory_ingest.stock_totals USING (product)"""
-                ) == [("open", 3, 7)]
+            if self.has_holds:
+                assert admin.rows(HOLDS) == [("open", 3, 7)]
         with db.connect(user="reader") as reader:
             totals = reader.column(
                 "SELECT value FROM advisory_ingest.likes_totals ORDER BY product"
