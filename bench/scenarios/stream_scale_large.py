@@ -227,7 +227,8 @@ def rebuild(count: int) -> Timing:
 
 def steady(size: Size) -> Load:
     """The history is written with the times and the rows that this load would have given it, and
-    starts to expire when the clock starts."""
+    starts to expire when the clock starts. A replay first fills the filter, as that load would
+    have; the loads after a crash and a promotion show what an empty one costs."""
     count, rate, batch, keys_per_row = size(100_000_000), 80_000, 100, 14
     work = Work(whole_rounds(size(600) * rate // batch, 4) * batch, batch=batch)
     age = f"({count} - n * {keys_per_row}) * interval '1 s' / {rate}"
@@ -250,7 +251,8 @@ def steady(size: Size) -> Load:
         ours=Side(
             "`ingest_batch`",
             work.ingest_batch(name="", title="").ours.work,
-            setup=f"""SELECT advisory_ingest.alter_stream('bench', remember =>
+            setup=f"""SELECT claim_batch({numbered(UUID, str(count // 2), count // 500)}, 'bench');
+                      SELECT advisory_ingest.alter_stream('bench', remember =>
                           extract(epoch FROM now() - ({oldest})) * interval '1 s')""",
             check=added_rows("events"),
             timelines={STORED: stored},

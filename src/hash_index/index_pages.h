@@ -87,7 +87,7 @@ public:
 
     [[noreturn]] void raise_damaged(BlockNumber block) const;
 
-private:
+    // The two halves of pin().
     template <typename T>
     IndexPage<T> read(BlockNumber block) const {
         if (block == P_NEW)
@@ -105,6 +105,7 @@ private:
         return page;
     }
 
+private:
     Buffer lock_unused_block() const;
 
     Relation index_;

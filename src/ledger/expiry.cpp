@@ -97,17 +97,20 @@ void Sweep::clear_row(ItemPointerData address) const {
 // Neighbouring blocks are of about the same age. So the sweep tries one block of each stretch, and
 // goes through the whole stretch only if that had expired rows. Tells whether it has deleted any.
 bool Sweep::step(BlockNumber blocks) const {
-    const BlockNumber stretch = std::clamp<BlockNumber>(blocks / 64, 1, 16);
+    constexpr BlockNumber blocks_passed_per_step = 16;
+    const BlockNumber stretch = std::clamp<BlockNumber>(blocks / 64, 1, 64);
+    // A try can be a random read from the disk, so not every step makes one.
+    const BlockNumber jump = divide_at_random(blocks_passed_per_step, stretch) > 0 ? stretch : 0;
     BlockNumber first = 0;
     BlockNumber count = 0;
     index.pages().change_meta([&](MetaPage &meta) {
         if (meta.sweep_block >= blocks)
             meta.sweep_block = meta.sweep_end = 0;
         first = meta.sweep_block;
-        count = first < meta.sweep_end ? 1 : std::min(stretch, blocks - first);
+        count = first < meta.sweep_end ? 1 : std::min(jump, blocks - first);
         meta.sweep_block += count;
     });
-    const bool has_deleted = clear_block(first + random_below(count));
+    const bool has_deleted = count > 0 && clear_block(first + random_below(count));
     if (has_deleted && count > 1)
         index.pages().change_meta([&](MetaPage &meta) {
             // Another writer may have gone further back, or round the end.
@@ -120,8 +123,8 @@ bool Sweep::step(BlockNumber blocks) const {
 }
 
 // An index on the time would cost WAL for every claim. Instead a clock sweep goes over the log, and
-// reads four blocks for each that is written. So expired rows make up about a sixtieth of the log
-// if they lie together, and a quarter at worst. Where it finds some it goes on a little.
+// takes four steps for each block that is written. So expired rows make up about a sixtieth of the
+// log if they lie together, and a quarter at worst. Where it finds some it goes on a little.
 void Sweep::after_writing(size_t bytes_written) const {
     constexpr size_t bytes_per_step = BLCKSZ / 4;
     constexpr size_t max_extra_steps = 4;

@@ -122,20 +122,19 @@ BlockNumber RunFilter::create(const IndexPages &pages) {
     return block;
 }
 
+// A slot is set once, to a page that is ready, so reading it needs no lock.
 template <typename T>
 BlockNumber RunFilter::child(IndexPage<BlockList> list, size_t slot) const {
-    list.lock(share);
-    if (list->blocks[slot] == 0) {
-        list.lock(BUFFER_LOCK_UNLOCK);
-        list.lock(exclusive);
-    }
-    if (list->blocks[slot] == 0) {
+    BlockNumber &block = list->blocks[slot];
+    if (const BlockNumber known = __atomic_load_n(&block, __ATOMIC_ACQUIRE); known != 0)
+        return known;
+    list.lock(exclusive);
+    if (block == 0) {
         const auto page = pages_.add_page<T>();
-        list->blocks[slot] = page.block();
+        __atomic_store_n(&block, page.block(), __ATOMIC_RELEASE);
         list.mark_dirty();
         page.release();
     }
-    const BlockNumber block = list->blocks[slot];
     list.lock(BUFFER_LOCK_UNLOCK);
     return block;
 }
@@ -194,34 +193,48 @@ bool RunFilter::prepare(IndexPage<FilterPage> page, FilterPlace place, size_t ke
     return update(*page, place);
 }
 
+// A page is pinned one turn early, so that it reaches the processor's cache meanwhile.
 bool RunFilter::narrow(std::span<const Hash> hashes, std::span<RunSet> sets) const {
+    if (hashes.empty())
+        return true;
     const Directory &directory = store_.directory();
     const auto root = pages_.pin<BlockList>(root_);
-    std::array<RunBits, Directory::max_runs> bits;
     IndexPage<BlockList> list;
-    FilterPlace previous{};
-    bool is_current = true;
+    size_t list_number = SIZE_MAX;
+    const auto pin_page_of = [&](Hash hash) {
+        const FilterPlace place = directory.filter.place_of(hash);
+        if (list_number != place.number / BlockList::capacity) {
+            list_number = place.number / BlockList::capacity;
+            if (BufferIsValid(list.buffer))
+                list.release();
+            list = pages_.pin<BlockList>(child<BlockList>(root, list_number));
+        }
+        const auto page =
+            pages_.read<FilterPage>(child<FilterPage>(list, place.number % BlockList::capacity));
+        __builtin_prefetch(&page->kind);
+        __builtin_prefetch(&page->lines[line_of(hash, place.pages)]);
+        return page;
+    };
 
-    for (size_t i = 0; i < hashes.size() && is_current;) {
+    std::array<RunBits, Directory::max_runs> bits;
+    uint32 size_of_bits = 0;
+    bool is_current = true;
+    IndexPage<FilterPage> next = pin_page_of(hashes[0]);
+    for (size_t i = 0; i < hashes.size();) {
         CHECK_FOR_INTERRUPTS();
         const FilterPlace place = directory.filter.place_of(hashes[i]);
         size_t end = i + 1;
         while (end < hashes.size() && directory.filter.place_of(hashes[end]) == place)
             end++;
-        if (i == 0 || place.pages != previous.pages)
+        const auto page = next;
+        if (end < hashes.size())
+            next = pin_page_of(hashes[end]);
+        if (std::exchange(size_of_bits, place.pages) != place.pages)
             std::ranges::transform(directory.runs(), bits.begin(),
                                    [&](const Run &run) { return RunBits(run, place.pages); });
-        if (i == 0 || place.number / BlockList::capacity != previous.number / BlockList::capacity) {
-            if (i > 0)
-                list.release();
-            list =
-                pages_.pin<BlockList>(child<BlockList>(root, place.number / BlockList::capacity));
-        }
-        previous = place;
 
-        const auto page = pages_.lock<FilterPage>(
-            child<FilterPage>(list, place.number % BlockList::capacity), share);
-        is_current = prepare(page, place, end - i);
+        page.lock(share);
+        is_current = is_current && prepare(pages_.checked(page), place, end - i);
         for (; i < end; i++) {
             const Line &line = page->lines[line_of(hashes[i], place.pages)];
             for (RunSet rest = sets[i]; rest != 0; rest &= rest - 1)
@@ -230,8 +243,7 @@ bool RunFilter::narrow(std::span<const Hash> hashes, std::span<RunSet> sets) con
         }
         page.unlock_and_release();
     }
-    if (BufferIsValid(list.buffer))
-        list.release();
+    list.release();
     root.release();
     return is_current;
 }

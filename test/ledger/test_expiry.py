@@ -91,7 +91,7 @@ def test_calls_soon_find_the_expired_part_of_a_long_log(conn):
     for first in range(-50_000, 0, 1000):
         claim_range(conn, first, first + 999)
     expired = f"SELECT count(*) FROM {LOG} WHERE claimed_at < now() - interval '1 h'"
-    assert conn.value(expired) < 100
+    assert conn.value(expired) < 160
     assert logged_keys(conn) == 1_010_000 + 200 * conn.value(expired)
 
 
