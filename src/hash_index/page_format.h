@@ -1,10 +1,10 @@
 // The pages of a hash index. They write no WAL and can always be rebuilt from their source, so
 // this format may change freely, with page_format_version.
 //
-// The range of hashes is cut into groups. A group is one head page and up to 16 leaves. The leaves
+// The range of hashes is cut into groups. A group is one head page and up to 8 leaves. The leaves
 // hold most of its entries, as one sorted, packed array. The head holds a Bloom filter over all of
 // them, and the newest ones, unsorted. A new key thus touches one page: the filter says that it is
-// absent, and its entry joins the recent ones. Heads are a tenth of the index, so they stay in
+// absent, and its entry joins the recent ones. Heads are a sixth of the index, so they stay in
 // shared buffers long after the leaves have outgrown them.
 //
 // A full group splits by the next bit of the hash, and keeps the lower half. It remembers where
@@ -83,7 +83,7 @@ struct LeafPage {
 };
 
 struct HeadHeader {
-    static constexpr size_t max_leaves = 16;
+    static constexpr size_t max_leaves = 8;
 
     PageKind kind;
     uint32 depth; // the group has the hashes that share this many leading bits with start
@@ -95,7 +95,7 @@ struct HeadHeader {
     std::array<BlockNumber, hash_bits> upper_half; // by the depth at which it split off
     std::array<BlockNumber, max_leaves> leaves;
     std::array<Hash, max_leaves> leaf_starts;
-    BloomFilter<std::array<uint64, page_space * 2 / 3 / sizeof(uint64)>, 3> filter;
+    BloomFilter<std::array<uint64, page_space / 2 / sizeof(uint64)>, 3> filter;
 };
 
 struct HeadPage : HeadHeader {
