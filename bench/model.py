@@ -142,8 +142,9 @@ class Load(Scenario):
     rate: int | None = None
     # Reports the mean number of backends that wait for a lock.
     sample_locks: bool = False
-    # The server is killed and started again before each side's run.
-    after_crash: bool = False
+    # The server is killed before each side's run, and started again: as it was, or as a standby
+    # that is then promoted.
+    after: Literal["crash", "promotion"] | None = None
     pgbench_options: Sequence[str] = ()
 
 

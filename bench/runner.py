@@ -121,11 +121,18 @@ class Runner:
         else:
             self.admin.execute(f"CREATE DATABASE bench TEMPLATE {template} STRATEGY file_copy")
 
+    def recover(self, promote: bool) -> None:
+        self.cluster.crash()
+        if promote:
+            (self.cluster.data / "standby.signal").touch()
+        self.cluster.start()
+        if promote:
+            self.cluster.promote()
+
     def measure(self, scenario: Scenario, side: Side, round_number: int) -> tuple[Figures, int]:
         psql(self.db, f"{side.setup};\nCHECKPOINT;")
-        if isinstance(scenario, Load) and scenario.after_crash:
-            self.cluster.crash()
-            self.cluster.start()
+        if isinstance(scenario, Load) and scenario.after:
+            self.recover(promote=scenario.after == "promotion")
         wal_position = "SELECT pg_current_wal_insert_lsn() - '0/0'"
         with ExitStack() as stack:
             if self.profiled and side is getattr(scenario, self.profiled):

@@ -132,14 +132,15 @@ def loads(size: Size, suffix: str, note: str, settings: dict[str, str]) -> Itera
         title=f"Single calls from 16 clients on top of 100M, after a vacuum{note}",
         targets=[faster(1.2), at_most(WAL, 400)],
     )
-    yield load(
-        Work(size(1_000_000)),
-        after_crash=True,
-        max_rounds=1,
-        name=f"large/after-crash{suffix}",
-        title=f"The first 1M new keys after a crash, on top of 100M{note}",
-        targets=[faster(1), at_most(SLOWEST, 1000)],
-    )
+    for event in ["crash"] if settings else ["crash", "promotion"]:
+        yield load(
+            Work(size(1_000_000)),
+            after=event,
+            max_rounds=1,
+            name=f"large/after-{event}{suffix}",
+            title=f"The first 1M new keys after a {event}, on top of 100M{note}",
+            targets=[faster(1), at_most(SLOWEST, 1000)],
+        )
     yield load(
         Work(many, keys=ORDERED_UUID),
         name=f"large/ordered{suffix}",

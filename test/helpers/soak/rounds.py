@@ -353,8 +353,9 @@ class Soak(contextlib.ExitStack):
     def _swap_roles(self, rewind):
         self.primary, self.standby = self.standby, self.primary
         self.primary.promote()
-        # Until its first checkpoint, a promoted server leaves out page images that a recovery from
-        # the other's last checkpoint would get. wal_consistency_checking then fails on dropped tables.
+        # Until its first checkpoint, a promoted server leaves out page images that a replay from the
+        # other's last checkpoint would need. After pg_rewind, wal_consistency_checking can so meet a
+        # page of zeros in a relation that is dropped later, and fail. It does on a plain table too.
         self.db.execute("CHECKPOINT")
         self.standby.follow(self.primary, rewind=rewind)
         with self._load():
