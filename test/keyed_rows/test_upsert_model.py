@@ -30,6 +30,11 @@ TABLES = {
     "unique, hashed": partitioned("HASH (k)", HASHED) + "CREATE UNIQUE INDEX ON t (k)",
     "guard, listed": partitioned("LIST (part)", "IN ({})") + GUARD.format("error"),
     "skip, hashed": partitioned("HASH (part)", HASHED) + GUARD.format("skip"),
+    # The guard then checks each row again, and claims the key of a row that moves.
+    "guard, late trigger": partitioned("LIST (part)", "IN ({})")
+    + GUARD.format("error")
+    + """CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+         CREATE TRIGGER "~late" BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION pass()""",
 }
 
 
