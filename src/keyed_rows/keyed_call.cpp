@@ -5,6 +5,9 @@
 
 namespace advisory_ingest::keyed_rows {
 
+// Enough to read and answer for a row of a few dozen columns.
+constexpr size_t bytes_per_row = 2048;
+
 class KeyedCall::Walk {
 public:
     Walk(KeyedCall &call, RowNumbers numbers, OnFound on_found, std::optional<Place> last_seen)
@@ -37,7 +40,7 @@ private:
         if (last_seen_)
             rows = rows_.find_at(*last_seen_, key);
         if (rows.empty())
-            rows = rows_.find(key);
+            rows = rows_.find(key, call_.locked_index_);
         const KeyedRows::Found *shown =
             std::ranges::find_if(rows, [&](const auto &found) { return call_.is_shown(found); });
         if (shown != rows.end())
@@ -133,7 +136,8 @@ private:
         LockRelationOid(table_.table(), RowExclusiveLock);
         table_.lock_map();
         const LockId lock = table_.lock_for(key);
-        const Holders holders = table_.lock_and_count({.key = key, .lock = &lock});
+        const Holders holders =
+            table_.lock_and_count({.key = key, .lock = &lock, .locked_index = call_.locked_index_});
         if (holders.count == 0) {
             claim_ = lock;
             return;
@@ -180,6 +184,15 @@ KeyedCall::KeyedCall(const KeyedRows &rows, Returning returning)
     relation_ = table_open(rows.table().table(), NoLock);
 }
 
+// An UPDATE keeps the index locked too. Here that spares each look-up a lock of its own.
+void KeyedCall::lock_for_writing() {
+    LockRelationOid(RelationGetRelid(relation_), RowExclusiveLock);
+    if (relation_->rd_rel->relkind == RELKIND_RELATION) {
+        locked_index_ = rows_->table().partitions().index;
+        LockRelationOid(locked_index_, AccessShareLock);
+    }
+}
+
 RowNumbers KeyedCall::read_key(const Argument &key) {
     return take({create<WantedRow>(rows_->read_key(key)), 1});
 }
@@ -188,9 +201,18 @@ RowNumbers KeyedCall::read_objects(const Argument &rows,
                                    FunctionRef<void(const WantedRow &, const Position &)> check) {
     const Argument objects = split_rows(rows);
     const std::span<WantedRow> wanted = allocate<WantedRow>(objects.size());
-    objects.for_each([&](size_t i) {
-        wanted[i] = rows_->read_object(object_at(objects, i), objects.position(i));
-        check(wanted[i], objects.position(i));
+    // Grown block by block, a batch's memory would go back to the system after every call, and be
+    // faulted in again by the next.
+    if (const size_t expected = objects.size() * bytes_per_row;
+        expected > ALLOCSET_DEFAULT_INITSIZE)
+        context_ = AllocSetContextCreate(context_, "advisory_ingest rows", 0,
+                                         std::min<size_t>(expected, ALLOCSET_DEFAULT_MAXSIZE),
+                                         ALLOCSET_DEFAULT_MAXSIZE);
+    in_context(context_, [&] {
+        objects.for_each([&](size_t i) {
+            wanted[i] = rows_->read_object(object_at(objects, i), objects.position(i));
+            check(wanted[i], objects.position(i));
+        });
     });
     return take(wanted);
 }

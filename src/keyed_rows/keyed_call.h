@@ -29,6 +29,9 @@ public:
     Relation relation() const { return relation_; }
     const WantedRow &wanted(size_t number) const { return wanted_[number]; }
 
+    // Without this, the table is not locked for writing until a key is absent.
+    void lock_for_writing();
+
     // Both return all rows by key, and those with equal keys in input order. Calls that all take
     // their keys in this order cannot deadlock.
     RowNumbers read_key(const Argument &key);
@@ -64,6 +67,7 @@ private:
     const KeyedRows *rows_;
     Returning returning_;
     Relation relation_;
+    Oid locked_index_ = InvalidOid;
     RowExpression *policy_ = nullptr;
     RowExpression *whole_row_ = nullptr; // with its virtual columns
     MemoryContext context_ = CurrentMemoryContext;

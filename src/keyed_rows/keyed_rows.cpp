@@ -233,7 +233,7 @@ KeyedRows::Found KeyedRows::read_found(const Partition &partition, Relation rela
     return {row, {partition.table, slot->tts_tid}, partition.is_detaching, is_superseded};
 }
 
-Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
+Vector<KeyedRows::Found> KeyedRows::find(IndexKey key, Oid locked_index) const {
     Vector<Found> rows;
     const auto start = [&] {
         table_->require_usable_in_snapshot();
@@ -243,7 +243,8 @@ Vector<KeyedRows::Found> KeyedRows::find(IndexKey key) const {
         rows.push_back(read_found(partition, relation, version));
         return true;
     };
-    table_->for_each_version({.key = key, .shown_by = GetActiveSnapshot()}, start, visit);
+    table_->for_each_version(
+        {.key = key, .locked_index = locked_index, .shown_by = GetActiveSnapshot()}, start, visit);
     std::ranges::sort(rows, [&](auto &left, auto &right) { return is_older(left, right); });
     return rows;
 }

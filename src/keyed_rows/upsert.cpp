@@ -63,7 +63,7 @@ public:
         may_update_ = has_right_on(table, ACL_UPDATE, {});
         if (!may_update_ && !may_insert(table))
             raise_no_right();
-        LockRelationOid(table, RowExclusiveLock);
+        call_.lock_for_writing();
         if (table_->rd_rules != nullptr)
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                     errmsg("cannot upsert into table \"%s\", which has rules",
