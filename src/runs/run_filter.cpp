@@ -180,13 +180,16 @@ bool RunFilter::prepare(IndexPage<FilterPage> page, FilterPlace place, size_t ke
     // The bits of merged and dropped runs stay until they crowd the page.
     const bool starts_over =
         page->added + lacking > wanted + wanted / 8 && divide_at_random(keys, keys_per_fill) > 0;
-    if (page->filter_pages == place.pages && lacking == 0 && !starts_over)
-        return page->version <= directory.version;
-
-    page.lock(BUFFER_LOCK_UNLOCK);
-    page.lock(exclusive);
+    const bool is_fit = page->filter_pages == place.pages && lacking == 0 && !starts_over;
+    if (!is_fit) {
+        page.lock(BUFFER_LOCK_UNLOCK);
+        page.lock(exclusive);
+    }
     if (page->version > directory.version)
         return false;
+    if (is_fit)
+        return true;
+
     page.mark_dirty();
     if (page->filter_pages != place.pages || starts_over)
         *page = {FilterPage::expected_kind, place.pages, 0, {}, 0, {}};
