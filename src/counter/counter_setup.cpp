@@ -87,8 +87,9 @@ SQL_FUNCTION(counter_revoke) {
 // Every call locks the shards first, so none is under way once they have been emptied.
 SQL_FUNCTION(counter_reset) {
     const LedgerDefinition counter = definition_to_change(name_argument(fcinfo));
+    const Oid held = counter.is_set_to("bounded", "t") ? counter.find("held") : InvalidOid;
     as_owner(owner_of(counter.pages), [&] {
-        for (const Oid table : {counter.shards, counter.find("held")})
+        for (const Oid table : {counter.shards, held})
             if (OidIsValid(table))
                 execute("TRUNCATE %s", qualified_name(table));
     });

@@ -124,6 +124,20 @@ TakeAnswer answer_again(const Cart &cart, std::span<Take> takes) {
     return is_any(takes, Phase::released) ? TakeAnswer::released : TakeAnswer::expired;
 }
 
+// The lines have what was granted.
+void insert_holds(const Cart &cart, std::span<const Line> lines, TimestampTz deadline,
+                  ShardTable &table) {
+    MemoryContext scratch = create_scratch_context();
+    for (size_t i = 0; i < lines.size(); i++)
+        in_scratch(scratch, [&] {
+            CHECK_FOR_INTERRUPTS();
+            if (random_below(calls_per_sweep) == 0)
+                sweep_holds(table, lines[i].product);
+            table.holds().insert(cart.keys[i], deadline, lines[i].amount, cart.lines[i].amount);
+        });
+    MemoryContextDelete(scratch);
+}
+
 int64 release_hold(const Cart &cart, Take &take, int64 keep) {
     int64 units = 0;
     with_shards(cart.counter, [&](ShardTable &table) {
@@ -182,12 +196,8 @@ TakeAnswer take_cart(const Cart &cart, std::optional<TimestampTz> deadline) {
     bool is_taken = false;
     with_shards(cart.counter, [&](ShardTable &table) {
         is_taken = withdraw(table, lines);
-        for (size_t i = 0; is_taken && deadline && i < lines.size(); i++) {
-            CHECK_FOR_INTERRUPTS();
-            if (random_below(calls_per_sweep) == 0)
-                sweep_holds(table, lines[i].product);
-            table.holds().insert(cart.keys[i], *deadline, lines[i].amount, cart.lines[i].amount);
-        }
+        if (is_taken && deadline)
+            insert_holds(cart, lines, *deadline, table);
     });
     if (!is_taken) {
         undo_claims(cart, takes);

@@ -312,5 +312,7 @@ def test_a_reset_waits_for_a_writer_and_leaves_only_settings_and_grants(db, conn
     assert [value(writer), rows_of_holds(conn), confirm(writer, "open")] == [10, 0, "unknown"]
     assert take(writer, "over", 10) == "taken"
 
+    conn.execute("CREATE TABLE advisory_ingest.counter_default_held AS SELECT 'unrelated'::text")
     conn.execute("SELECT sharded_incr('p', 'r'); SELECT advisory_ingest.reset_counter('default')")
+    assert conn.value("TABLE advisory_ingest.counter_default_held") == "unrelated"
     assert conn.rows("SELECT sharded_value('p'), sharded_incr('p', 'r')") == [(0, True)]
