@@ -244,7 +244,7 @@ Events Events::read(const Stream &stream, const Inputs &inputs, Rejects *rejects
     // What was read before an error is kept, so there is one subtransaction for each bad input.
     const auto read_rest = [&] {
         reader.read_rest();
-        return true;
+        return false; // or its memory would stay until the commit
     };
     const auto may_set_aside = [&](int sqlstate) { return reader.may_set_aside(sqlstate); };
     while (ErrorData *error = in_subtransaction(may_set_aside, read_rest)) {

@@ -88,7 +88,7 @@ struct Call {
             CHECK_FOR_INTERRUPTS();
             if (ErrorData *error = in_subtransaction(is_fault_of_input, [&] {
                     prepare(reject);
-                    return true;
+                    return false; // or its memory would stay until the commit
                 })) {
                 reject.error = Rejects::brief(*error);
                 FreeErrorData(error);

@@ -37,7 +37,7 @@ Key key_of(const Stream &stream, const Inputs &inputs, size_t input) {
     const std::span<Datum> key = allocate<Datum>(stream.key_reader->width());
     const auto read = [&] {
         stream.key_reader->read(*inputs.keys, input, key);
-        return true;
+        return false;
     };
     return in_subtransaction(is_fault_of_input, read) == nullptr ? key : Key();
 }

@@ -52,3 +52,18 @@ def test_short_rows_into_a_wide_table(send, default, fields):
     columns = ", ".join(f"c{i} int DEFAULT {default}" for i in range(1599))
     rows = [{"k": k} | {f"c{k % 1599}": 1 for _ in range(fields)} for k in range(20_000)]
     assert send(columns, "NULL", json.dumps(rows)) == {True}
+
+
+def test_redrive_of_rejects_that_came_in_turn_in_different_ways(new_cluster):
+    conn = new_cluster({"shared_buffers": "8MB", "fsync": "off"}).create_database().connect()
+    conn.execute("CREATE TABLE t (k int)")
+    create(conn, "'t', '{k}', on_error => 'reject'")
+    conn.execute(
+        """INSERT INTO advisory_ingest.s_rejects
+           SELECT clock_timestamp(), 1, NULL, json_build_object('k', k), '', '', NULL,
+                  (ARRAY['row', 'object'])[k % 2 + 1]
+           FROM generate_series(1, 40000) k"""
+    )
+    before = peak_megabytes(conn)
+    assert conn.value("SELECT accepted FROM advisory_ingest.redrive('s')") == 40_000
+    assert peak_megabytes(conn) - before < MAX_MEGABYTES
