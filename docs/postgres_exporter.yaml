@@ -18,7 +18,7 @@ advisory_ingest_stream:
 advisory_ingest_counter:
   query: |
     SELECT current_database() AS datname, name, (state = 'ready')::int AS ready,
-           accepted AS accepted_total, duplicates AS duplicates_total, hot_ratio::float8,
+           accepted AS accepted_total, duplicates AS duplicates_total, hot_ratio::float8, open_holds,
            log_bytes + index_bytes + shard_bytes AS bytes
     FROM advisory_ingest.counters
   metrics:
@@ -28,6 +28,7 @@ advisory_ingest_counter:
     - accepted_total: {usage: COUNTER, description: New requests}
     - duplicates_total: {usage: COUNTER, description: Retries}
     - hot_ratio: {usage: GAUGE, description: The share of updates that touched no index}
+    - open_holds: {usage: GAUGE, description: Holds that are neither confirmed nor expired}
     - bytes: {usage: GAUGE, description: The size of its tables and indexes}
 
 advisory_ingest_guard:

@@ -138,7 +138,8 @@ def test_a_staging_copy(db, conn, has_rows):
     create(conn, "'t', '{k}', on_error => 'reject'")
     send = "SELECT ingest_batch('{1,x}', '{NULL,NULL}', 's'), sharded_incr('p', 'r', 1, 'c')"
     conn.execute(send)
-    tables = [f"advisory_ingest.{name}" for name in ("stream_s_log", "s_rejects", "counter_c_*")]
+    names = ["stream_s_log", "s_rejects", "counter_c_log", "counter_c_shards"]
+    tables = [f"advisory_ingest.{name}" for name in names]
     options = [f"--exclude-table-data={name}" for name in tables + ["t"] * (not has_rows)]
     copy = db.cluster.create_database("copy", extension=False)
     copy.run("psql", "-Xq", "--set=ON_ERROR_STOP=on", input=db.run("pg_dump", *options))
