@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from pgcluster import Cluster
+from pgcluster import Build, Cluster
 from pgcluster.installation import clean_up_when_terminated
 
 from . import results, tables
@@ -32,9 +32,18 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def can_run(scenario: Scenario) -> bool:
+    needed = scenario.settings.get("shared_preload_libraries")
+    if needed and not Build().has_extension(needed):
+        progress(f"{scenario.name} is left out: the server has no {needed}")
+        return False
+    return True
+
+
 def run(queue: Sequence[Scenario], size: Size, profiled: str | None) -> bool:
     """Returns whether every scenario ran and left the right rows."""
     clean_up_when_terminated()
+    queue = [scenario for scenario in queue if can_run(scenario)]
     outcomes = []
     with Cluster() as cluster:
         machine = results.describe_machine(cluster.installation.build)

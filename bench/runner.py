@@ -18,6 +18,7 @@ from .pgbench import run_load
 from .tables import number
 
 WARM_UP_WAL_MB = 480
+READ_AT_START = ("max_worker_processes", "shared_buffers", "shared_preload_libraries")
 
 
 def psql(db: Database, script: str, **variables: int) -> str:
@@ -52,7 +53,7 @@ class Runner:
         self.profiled = profiled
         self.remaining_uses = Counter(scenario.inputs for scenario in queue)
         self.templates: set[str] = set()
-        self.shared_buffers: str | None = None
+        self.settings_at_start: dict[str, str] = {}
 
     def warm_up(self, size: Size) -> None:
         """A server in use recycles its WAL files. On a new one, the first side would pay for
@@ -100,8 +101,9 @@ class Runner:
     def configure(self, settings: Mapping[str, str]) -> None:
         changes = [f"ALTER SYSTEM SET {name} = '{value}'" for name, value in settings.items()]
         psql(self.admin, ";".join(["ALTER SYSTEM RESET ALL", *changes, "SELECT pg_reload_conf()"]))
-        if (buffers := settings.get("shared_buffers")) != self.shared_buffers:
-            self.shared_buffers = buffers
+        at_start = {name: settings[name] for name in READ_AT_START if name in settings}
+        if at_start != self.settings_at_start:
+            self.settings_at_start = at_start
             self.cluster.restart()
 
     def template_for(self, inputs: str) -> str:

@@ -57,6 +57,10 @@ class Build:
     def config(self, item: str) -> str:
         return subprocess.check_output([self.pg_config, f"--{item}"], text=True).strip()
 
+    def has_extension(self, name: str) -> bool:
+        """Whether the server has another extension."""
+        return Path(self.config("sharedir"), "extension", f"{name}.control").exists()
+
     def make(self, *arguments: str) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
         command = [

@@ -107,9 +107,7 @@ LedgerDefinition LedgerDefinition::read_complete(LedgerName name, Dependencies &
             name.raise_unusable("One of its tables is missing. Is a restore still running?");
         if (owner_of(found->log) != owner_of(found->pages))
             name.raise_unusable("Its key log and its table of pages must have the same owner.");
-        for (const Oid table : {found->log, found->shards})
-            if (OidIsValid(table))
-                require_own_rows(table, name.is_stream() ? "a stream" : "a counter");
+        require_own_rows(found->log, name.is_stream() ? "a stream" : "a counter");
         return *found;
     }
 }

@@ -48,6 +48,7 @@ void check_table(const Counter &counter, const CounterTable &table) {
     Relation relation = try_relation_open(table.id, NoLock);
     if (relation == nullptr || !has_its_columns(relation, table, counter.product))
         raise_wrong_table(counter, table, "be logged, and have the columns that it was made with.");
+    require_own_rows(table.id, "a counter");
     if (relation->rd_rel->relowner != counter.owner)
         raise_wrong_table(counter, table, "have the same owner as its key log.");
     if (relation->rd_rel->relrowsecurity)

@@ -1,6 +1,7 @@
 #include "stream/key_scan.h"
 
 #include "server/catalog.h"
+#include "server/neighbours.h"
 #include "server/table_scan.h"
 
 namespace advisory_ingest {
@@ -8,14 +9,14 @@ namespace advisory_ingest {
 namespace {
 
 // Whether the heaps hold all the rows that a query would find. TimescaleDB keeps those of its
-// compressed chunks, which are inheritance children, elsewhere. Citus leaves no sign on a table.
+// compressed chunks, which are inheritance children, elsewhere.
 bool are_plain_heaps(std::span<const Oid> tables) {
     const auto is_heap = [](Oid table) {
         return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE ||
                class_field(table, &FormData_pg_class::relam) == HEAP_TABLE_AM_OID;
     };
     return (tables.size() == 1 || get_rel_relkind(tables[0]) == RELKIND_PARTITIONED_TABLE) &&
-           std::ranges::all_of(tables, is_heap) && !OidIsValid(get_extension_oid("citus", true));
+           std::ranges::all_of(tables, is_heap) && !is_citus_table(tables[0]);
 }
 
 class KeyScan {
@@ -58,7 +59,8 @@ public:
             with_spi([&] { SPI_execute_extended(query, &options); });
             PopActiveSnapshot();
         };
-        as_role(owner_of(table), run, SECURITY_NOFORCE_RLS);
+        // A worker would hear of neither flag nor setting, and hide rows. This way it is an error.
+        as_role(owner_of(table), run, is_citus_table(table) ? 0 : SECURITY_NOFORCE_RLS);
         MemoryContextDelete(scratch);
     }
 
@@ -91,7 +93,9 @@ private:
 } // namespace
 
 Vector<Oid> lock_tables_to_scan(Oid root, LOCKMODE mode) {
-    LockRelationOid(root, mode);
+    // A writer takes that lock on a hypertable to add a chunk.
+    LockRelationOid(root, mode == ShareUpdateExclusiveLock && is_hypertable(root) ? AccessShareLock
+                                                                                  : mode);
     const Vector<Oid> tables = oids(find_all_inheritors(root, mode, nullptr));
     for (const Oid table : tables)
         if (get_rel_relkind(table) == RELKIND_FOREIGN_TABLE)

@@ -112,6 +112,16 @@ void cast_known_keys(const LedgerDefinition &stream, const AlterTableCmd &change
     });
 }
 
+// Citus takes every query within ALTER TABLE for the check of a constraint, and returns no rows.
+void refuse_to_attach_in_citus(Oid parent, const LedgerDefinition &stream) {
+    if (is_citus_table(parent))
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("stream \"%s\" cannot learn the keys of a table that is attached to Citus "
+                       "table \"%s\"",
+                       stream.name, get_rel_name(parent)),
+                errhint("Make the partition with CREATE TABLE ... PARTITION OF."));
+}
+
 void follow(const AlterTableCmd &change, Oid table) {
     if (change.subtype == AT_AlterColumnType) {
         for (const LedgerDefinition &stream : streams_into(tables_with_columns_of(table)))
@@ -119,8 +129,10 @@ void follow(const AlterTableCmd &change, Oid table) {
     } else if (change.subtype == AT_AttachPartition) {
         Vector<Oid> tables = ancestors_of(table);
         tables.push_back(table);
-        for (const LedgerDefinition &stream : streams_into(tables))
+        for (const LedgerDefinition &stream : streams_into(tables)) {
+            refuse_to_attach_in_citus(table, stream);
             learn_keys_of(attached_partition(table, change), stream);
+        }
     } else if (change.subtype == AT_AddInherit) {
         for (const LedgerDefinition &stream : streams_into(ancestors_of(table)))
             learn_keys_of(table, stream);

@@ -15,6 +15,14 @@ def code_blocks(page, language):
     return [code for skipped, named, code in blocks if named == language and not skipped]
 
 
+def section_of(page, heading, directory):
+    """One section as a page of its own, for the test that has what its examples need."""
+    text = page.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    (directory / page.name).write_text(re.sub(r"<!-- not run here.*\n", "", text))
+    assert code_blocks(directory / page.name, "sql")
+    return directory / page.name
+
+
 def run_sql(page, db):
     """Feeds the page's SQL to one psql, and checks what its comments promise."""
     script, promises = [], []

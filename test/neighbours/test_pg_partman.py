@@ -8,9 +8,9 @@ import json
 import pytest
 from psycopg import errors
 
-from pgcluster import Cluster
+from pgcluster import Build, Cluster
 from racers import SETTINGS, Racers, despite_deadlocks
-from requirements import has_extension, skip_unless
+from requirements import skip_unless
 
 STREAM = "SELECT advisory_ingest.create_stream('s', 't', '{id}')"
 GUARD = "SELECT advisory_ingest.guard_unique('t_id', '{}')"
@@ -20,7 +20,7 @@ MAINTAIN = "SELECT partman.run_maintenance('public.t', p_analyze => false)"
 
 @pytest.fixture(scope="module")
 def shared_cluster():
-    skip_unless(has_extension("pg_partman"), "pg_partman")
+    skip_unless(Build().has_extension("pg_partman"), "pg_partman")
     with Cluster(SETTINGS) as cluster:
         yield cluster
 

@@ -7,9 +7,9 @@ import json
 
 import pytest
 
-from pgcluster import Cluster
+from pgcluster import Build, Cluster
 from racers import SETTINGS, Racers
-from requirements import has_extension, skip_unless
+from requirements import skip_unless
 
 COLUMNS = "(serial bigserial, id int, part int, PRIMARY KEY (serial, part))"
 PLAIN = f"CREATE TABLE t {COLUMNS}"
@@ -23,7 +23,7 @@ FILES = """SELECT pg_relation_filenode(indexrelid) FROM pg_index
 
 @pytest.fixture(scope="module")
 def shared_cluster():
-    skip_unless(has_extension("pg_repack"), "pg_repack")
+    skip_unless(Build().has_extension("pg_repack"), "pg_repack")
     with Cluster(SETTINGS) as cluster:
         yield cluster
 
