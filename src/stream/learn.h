@@ -14,7 +14,7 @@ namespace advisory_ingest {
 void learn_target_keys(const Stream &stream);
 
 // For a table that has just become the target or a part of it. Runs as the stream's owner.
-void learn_keys_of(Oid table, const LedgerDefinition &stream);
+void learn_keys_of(Oid table, const LedgerDefinition &definition);
 
 // The procedure. Needs SPI, and commits as it goes if it can.
 void learn_keys(LedgerName name);

@@ -13,6 +13,6 @@ struct Redriven {
 
 // In the order of their rejection. Deletes the rows of those that pass, and gives the others their
 // present error. The caller has the rights of the stream's owner.
-Redriven redrive(Datum stream);
+Redriven redrive(Datum name);
 
 } // namespace advisory_ingest

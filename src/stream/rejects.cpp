@@ -54,6 +54,14 @@ const char *key_as_text(KeyShape shape, Key key) {
     return value_as_text(HeapTupleGetDatum(row), RECORDOID);
 }
 
+// The text of ROW(NULL) would pass for a key of one column.
+const char *bad_key_as_text(KeyShape shape, const Argument *keys, size_t input) {
+    const char *text = as_sent(keys, input, false);
+    return text != nullptr && keys->is_row && shape.width() == 1 && strcmp(text, "()") == 0
+               ? nullptr
+               : text;
+}
+
 SentAs way_of(const Inputs &inputs) {
     if (inputs.keys == nullptr)
         return inputs.inlet != nullptr ? SentAs::row : SentAs::object;
@@ -147,8 +155,9 @@ void Rejects::store(const Stream &stream, const Inputs &inputs) {
                                           spell(way_of(inputs))};
         const Key key = key_of(stream, inputs, reject.input);
         with_exact_values([&] {
-            texts[0] = key.empty() ? as_sent(inputs.keys, reject.input, false)
-                                   : key_as_text(stream.storage.shape, key);
+            texts[0] = key.empty()
+                           ? bad_key_as_text(stream.storage.shape, inputs.keys, reject.input)
+                           : key_as_text(stream.storage.shape, key);
             texts[1] = payload_as_sent(inputs, reject.input);
         });
         texts[2] = pstrdup(unpack_sql_state(reject.error->sqlerrcode));

@@ -119,6 +119,12 @@ def test_a_key_comes_back_as_it_was_read(db, conn):
     assert redrive(conn) == (1, 0, 0) and sender.value(send) is False
 
 
+def test_a_null_key_does_not_become_one(conn):
+    create(conn, "on_error => 'reject'")
+    assert conn.value("SELECT claim_once(ROW(NULL::text), 's')") is None
+    assert redrive(conn) == (0, 0, 1)
+
+
 def test_bytes_that_were_no_text(db):
     db.execute("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
     conn = db.cluster.database("latin").connect()
