@@ -98,7 +98,7 @@ void Sweep::clear_row(ItemPointerData address) const {
 // goes through the whole stretch only if that had expired rows. Tells whether it has deleted any.
 bool Sweep::step(BlockNumber blocks) const {
     constexpr BlockNumber blocks_passed_per_step = 16;
-    const BlockNumber stretch = std::clamp<BlockNumber>(blocks / 64, 1, 64);
+    const BlockNumber stretch = std::bit_floor(std::clamp<BlockNumber>(blocks / 64, 1, 64));
     // A try can be a random read from the disk, so not every step makes one.
     const BlockNumber jump = divide_at_random(blocks_passed_per_step, stretch) > 0 ? stretch : 0;
     BlockNumber first = 0;
@@ -110,7 +110,12 @@ bool Sweep::step(BlockNumber blocks) const {
         count = first < meta.sweep_end ? 1 : std::min(jump, blocks - first);
         meta.sweep_block += count;
     });
-    const bool has_deleted = count > 0 && clear_block(first + random_below(count));
+    if (count == 0)
+        return false;
+    // Every other try is of the last block. That is what remains of a stretch that had expired only
+    // in part, and one row left over keeps a whole run.
+    const bool has_deleted =
+        clear_block(first + std::min<size_t>(random_below(size_t{2} * count), count - 1));
     if (has_deleted && count > 1)
         index.pages().change_meta([&](MetaPage &meta) {
             // Another writer may have gone further back, or round the end.

@@ -95,6 +95,22 @@ def test_calls_soon_find_the_expired_part_of_a_long_log(conn):
     assert logged_keys(conn) == 1_010_000 + 200 * conn.value(expired)
 
 
+def test_calls_soon_find_the_blocks_that_expired_after_their_neighbours(conn):
+    """A page takes four of these rows, and the sweep goes by 16 pages."""
+    create(conn, "key_type => 'bigint', remember => '1 h'")
+    conn.execute(
+        f"""INSERT INTO {LOG}
+        SELECT now() - (n < 1280 AND n / 4 % 16 = 15)::int * interval '2 h', false, NULL,
+               ARRAY(SELECT generate_series(n * 200, n * 200 + 199))
+        FROM generate_series(0::bigint, 4199) n"""
+    )
+    expired = f"SELECT count(*) FROM {LOG} WHERE claimed_at < now() - interval '1 h'"
+    assert conn.value(expired) == 80
+    for first in range(-200_000, 0, 1000):
+        claim_range(conn, first, first + 999)
+    assert conn.value(expired) < 16
+
+
 @pytest.mark.parametrize(
     "call",
     [
