@@ -96,7 +96,7 @@ def scenarios(size: Size) -> Iterator[Scenario]:
             name=f"stream/new-{kind}",
             title=f"1M new {kind} keys, batches of 1,000",
             others=[PLAIN_INSERT] if keys is UUID else [],
-            targets=[faster(3), ratio_at_most(WAL, 0.6)] if keys is UUID else [faster(3)],
+            targets=[faster(4), ratio_at_most(WAL, 0.6)] if keys is UUID else [faster(4)],
         )
         yield Work(million, keys=keys, replay=True).ingest_batch(
             name=f"stream/replay-{kind}",
@@ -106,7 +106,7 @@ def scenarios(size: Size) -> Iterator[Scenario]:
         yield Work(million, batch=100, keys=keys).ingest_batch(
             name=f"stream/batch-100-{kind}",
             title=f"1M new {kind} keys, batches of 100",
-            targets=[faster(2)],
+            targets=[faster(2.2)],
         )
         yield Work(size(150_000), batch=10, keys=keys).ingest_batch(
             name=f"stream/batch-10-{kind}",
