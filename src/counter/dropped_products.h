@@ -3,11 +3,13 @@
 // A drop puts a bounded counter's product back to its initial units, so the release of an earlier
 // take has nothing to give back. The drop records the product alone as a key in the ledger, with a
 // random mark. A take that finds such a key copies the mark into a second key of its own, and its
-// release pays only if the two still agree. A drop expires no sooner than the takes before it.
+// release pays only if the two still agree. A drop is known for as long as its row is in the
+// log, which outlasts the takes before it. So whatever prolongs the memory of a take, a partial
+// release or a confirmation, writes the second key again.
 //
 // A take looks while it holds its rows, which a drop has to wait for. A restock or a release could
-// add a row that a running drop does not see, so those and drops exclude each other. A hold needs
-// none of this: the drop deletes its row.
+// add a row that a running drop does not see, so those and drops exclude each other. An open hold
+// needs none of this: the drop deletes its row.
 #pragma once
 
 #include "counter/shard_table.h"

@@ -205,7 +205,8 @@ TakeAnswer take_cart(const Cart &cart, std::optional<TimestampTz> deadline) {
     }
     for (size_t i = 0; i < takes.size(); i++)
         takes[i].store(cart, i, granted(i, takes[i].state));
-    note_takes(cart.ledger, cart.keys);
+    if (!deadline)
+        note_takes(cart.ledger, cart.keys);
     cart.ledger.count_outcomes(takes.size(), 0);
     return TakeAnswer::taken;
 }
@@ -242,6 +243,9 @@ TakeAnswer confirm_cart(const Cart &cart) {
             }
             take.store(cart, line, take.state);
         }
+        if (answer == TakeAnswer::confirmed)
+            note_takes(cart.ledger,
+                       cart.keys.those([&](size_t line) { return takes[line].row.has_value(); }));
     });
     return answer;
 }
@@ -269,6 +273,8 @@ int64 release_line(const Cart &cart, int64 keep) {
         return 0;
     }
     take.store(cart, 0, reduced(take.state));
+    if (line.amount > 0 && keep > 0)
+        note_takes(cart.ledger, cart.keys);
     return line.amount;
 }
 

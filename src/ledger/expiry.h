@@ -3,7 +3,7 @@
 // An expired row can count again: "remember" can be lengthened, and the clock can go back. So a row
 // that overrides an earlier one, as a release does its take, is deleted only after that one. A
 // key of only the first columns, a dropped product, overrides all keys that begin so. Those cannot
-// be looked up, so it stays until no whole key at all is older.
+// be looked up, so it stays until no whole key at all is older, and is known until then.
 #pragma once
 
 #include "catalog/ledger_definition.h"

@@ -143,7 +143,7 @@ private:
                 continue;
             now = std::max(now, std::min(generation->claimed_at, END_TIMESTAMP - 2) + 1);
             if (ledger_.retention_.start(generation->claimed_at, generation->mark) < cutoff_ &&
-                !generation->is_own)
+                !generation->is_own && keys_.width == shape_.width())
                 continue;
             if (!generation->is_tombstone || IsolationIsSerializable())
                 require_visible_writer(ledger_.subject_, generation->writer);
