@@ -23,8 +23,13 @@ std::optional<Argument> amounts_argument(FunctionCallInfo fcinfo, int number) {
     return Argument::of_array(PG_GETARG_DATUM(number), "amounts");
 }
 
+// A query that began before the update from 0.1.0 passes neither of these two.
 const Interval *hold_argument(FunctionCallInfo fcinfo) {
-    return PG_ARGISNULL(4) ? nullptr : PG_GETARG_INTERVAL_P(4);
+    return PG_NARGS() <= 4 || PG_ARGISNULL(4) ? nullptr : PG_GETARG_INTERVAL_P(4);
+}
+
+int64 keep_argument(FunctionCallInfo fcinfo) {
+    return PG_NARGS() <= 3 ? 0 : DatumGetInt64(required_argument(fcinfo, 3, "keep"));
 }
 
 Datum as_text(TakeAnswer answer) {
@@ -90,8 +95,7 @@ SQL_FUNCTION(sharded_confirm_all) {
 SQL_FUNCTION(sharded_release) {
     const Counter &counter = counter_argument(fcinfo, 2);
     PG_RETURN_INT64(release(counter, Argument::single(fcinfo, 0, "product"),
-                            Argument::single(fcinfo, 1, "request_id"),
-                            DatumGetInt64(required_argument(fcinfo, 3, "keep"))));
+                            Argument::single(fcinfo, 1, "request_id"), keep_argument(fcinfo)));
 }
 
 SQL_FUNCTION(counter_open_holds) {

@@ -218,6 +218,28 @@ def test_old_rejects_can_be_sent_again(old, is_restored):
     assert db.rows("TABLE t") == [(1, 1), (2, {"k": 2})]
 
 
+def test_calls_that_were_stored_or_planned_with_fewer_arguments_work(old):
+    db = old.create_database()
+    db.execute(
+        """SELECT advisory_ingest.create_counter('c', bounded => true, initial => 100);
+           CREATE FUNCTION buy() RETURNS text
+               RETURN sharded_take(counter => 'c', request_id => 'body', product => 'p'::text);
+           CREATE TABLE orders (id text, answer text DEFAULT sharded_take_all('{p}'::text[], 'default', NULL, 'c'));
+           CREATE RULE refund AS ON DELETE TO orders DO INSTEAD SELECT sharded_release('p', 'default', 'c')"""
+    )
+    install_this_version(old)
+    early = db.connect(autocommit=False)
+    # What lies behind the arguments of these calls is unlikely to be zero.
+    early.execute("SELECT count(DISTINCT repeat('x', i)) FROM generate_series(1, 2000) i")
+    calls = (f"sharded_take('p', {i}, 2, 'c'), sharded_release('p', {i}, 'c')" for i in range(100))
+    early.execute(f"DECLARE sale CURSOR FOR SELECT {', '.join(calls)}")
+    db.execute(UPDATE)
+    assert early.rows("FETCH ALL sale") == [("taken", 2) * 100]
+    early.commit()
+    assert db.value("INSERT INTO orders VALUES (buy()) RETURNING id || answer") == "takentaken"
+    assert [db.value("DELETE FROM orders"), db.value("SELECT sharded_value('p', 'c')")] == [1, 99]
+
+
 def test_an_update_follows_a_table_of_events_that_was_changed(old):
     db = old.create_database()
     db.execute(
