@@ -90,4 +90,9 @@ void deposit(ShardTable &table, std::span<const Line> lines) {
     MemoryContextDelete(scratch);
 }
 
+void return_units(ShardTable &table, const Line &line) {
+    table.look_again();
+    add(table, line);
+}
+
 } // namespace advisory_ingest

@@ -16,5 +16,7 @@ namespace advisory_ingest {
 
 // The products are distinct.
 void deposit(ShardTable &table, std::span<const Line> lines);
+// For units that are on their way back in any case, and so are not checked for overflow.
+void return_units(ShardTable &table, const Line &line);
 
 } // namespace advisory_ingest

@@ -19,8 +19,8 @@ void return_holds(ShardTable &table, Datum product, std::span<const Hold> holds,
     }
     if (!fits_bigint(units))
         table.counter().raise_overflow(product);
-    if (const Line line{product, static_cast<int64>(units)}; units > 0)
-        deposit(table, {&line, 1});
+    if (units > 0)
+        return_units(table, {product, static_cast<int64>(units)});
 }
 
 bool sweep_holds(ShardTable &table, Datum product) {

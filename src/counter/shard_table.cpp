@@ -51,7 +51,10 @@ HoldTable &ShardTable::holds() {
 bool ShardTable::open_holds() {
     const bool was_open = holds_.has_value();
     holds();
-    return was_open || !counter_.dependencies->is_stale();
+    if (was_open || !counter_.dependencies->is_stale())
+        return true;
+    look_again();
+    return false;
 }
 
 void ShardTable::close() {

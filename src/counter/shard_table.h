@@ -39,7 +39,7 @@ public:
     // Of a bounded counter. It shares this table's looks, and is closed with it.
     HoldTable &holds();
     // For those who have looked already. False if the table of holds may have been rewritten since,
-    // before this call locked it: then that look would miss its rows.
+    // before this call locked it. That look would miss its rows, so this has made a new one.
     bool open_holds();
 
     bool can_hold(int32 number, Total value) const;

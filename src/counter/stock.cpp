@@ -233,7 +233,7 @@ private:
 // Units go back to the row that they came from, so that they stay spread.
 void put_back(ShardTable &table, const Line &line, const std::optional<Shard> &source) {
     if (!source)
-        return deposit(table, {&line, 1});
+        return return_units(table, line);
     table.look_again();
     const std::optional<Shard> shard = table.find(line.product, source->number);
     if (!shard)
