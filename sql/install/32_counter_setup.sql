@@ -32,25 +32,11 @@ COMMENT ON FUNCTION advisory_ingest.drop_counter IS 'Drops a counter with its to
 CREATE FUNCTION advisory_ingest.grant_counter(name text, role name, read_only boolean DEFAULT false)
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'counter_grant';
 COMMENT ON FUNCTION advisory_ingest.grant_counter IS
-    'Lets a role read a counter''s totals and, unless read_only, change them.';
+    'Lets a role read a counter''s totals and holds and, unless read_only, change them.';
 
 CREATE FUNCTION advisory_ingest.revoke_counter(name text, role name)
     RETURNS void LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'counter_revoke';
 COMMENT ON FUNCTION advisory_ingest.revoke_counter IS 'Takes from a role what grant_counter gave it.';
-
-CREATE FUNCTION advisory_ingest.require_read_right(shards regclass) RETURNS boolean
-    LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF has_table_privilege(shards, 'SELECT') THEN
-        RETURN true;
-    END IF;
-    RAISE insufficient_privilege USING
-        MESSAGE = format('permission denied for table %s', shards),
-        HINT = 'The counter''s owner can call advisory_ingest.grant_counter().';
-END
-$$;
-COMMENT ON FUNCTION advisory_ingest.require_read_right IS
-    'Internal: keeps a counter''s holds from those who may not read its totals.';
 
 CREATE FUNCTION advisory_ingest.open_holds(name text) RETURNS bigint
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'counter_open_holds';

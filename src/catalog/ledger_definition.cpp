@@ -11,7 +11,8 @@ namespace {
 
 constexpr std::array links{std::pair("log", &LedgerDefinition::log),
                            std::pair("target", &LedgerDefinition::target),
-                           std::pair("shards", &LedgerDefinition::shards)};
+                           std::pair("shards", &LedgerDefinition::shards),
+                           std::pair("held", &LedgerDefinition::held)};
 
 std::optional<LedgerDefinition> definition_on(Oid pages) {
     if (get_rel_namespace(pages) != get_namespace_oid(storage_schema, false))
@@ -113,8 +114,9 @@ LedgerDefinition LedgerDefinition::read_complete(LedgerName name, Dependencies &
 }
 
 bool LedgerDefinition::has_all_links() const {
-    return OidIsValid(log) &&
-           (is_stream() ? OidIsValid(target) == ((*this)["key"] != nullptr) : OidIsValid(shards));
+    if (is_stream())
+        return OidIsValid(log) && OidIsValid(target) == ((*this)["key"] != nullptr);
+    return OidIsValid(log) && OidIsValid(shards) && OidIsValid(held) == is_set_to("bounded", "t");
 }
 
 Oid LedgerDefinition::marker_function() {

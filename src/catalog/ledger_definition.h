@@ -4,7 +4,7 @@
 //   CREATE CONSTRAINT TRIGGER log ... FROM stream_clicks_log ... EXECUTE FUNCTION definition()
 //
 // The table has no rows, so they never fire. The first has the settings. Each of the others is a
-// link to one table: log, target or shards. For a link the server checks the right to make it,
+// link to one table: log, target, shards or held. The server checks the right to make a link,
 // follows renames, dumps the table's name, and records a dependency that leads from the table back
 // to here. Definitions are read as catalogs are: the latest, whatever the snapshot, under no lock.
 #pragma once
@@ -43,6 +43,7 @@ struct LedgerDefinition : LedgerName {
     Oid log = InvalidOid;
     Oid target = InvalidOid;
     Oid shards = InvalidOid;
+    Oid held = InvalidOid;
     Names settings = {}; // such as "remember=7 days"
 
     // That of the triggers. InvalidOid until the extension has been updated.

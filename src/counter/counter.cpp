@@ -99,11 +99,7 @@ CounterTable describe_table(const char *contents, Oid id, int key_columns,
         Statement::make(psprintf("DELETE FROM %s WHERE ctid = $1 RETURNING ctid", name), {TIDOID})};
 }
 
-CounterTable describe_holds(const LedgerDefinition &definition, KeyShape shape,
-                            Dependencies &dependencies) {
-    const Oid id = definition.find("held");
-    if (!OidIsValid(id))
-        definition.raise_unusable("Its table of holds is missing. Is a restore still running?");
+CounterTable describe_holds(Oid id, KeyShape shape, Dependencies &dependencies) {
     dependencies.add(id);
     return describe_table("holds", id, 3,
                           {getBaseType(shape.columns[0].type), TIMESTAMPTZOID, INT8OID,
@@ -156,7 +152,7 @@ Counter *load(LedgerName wanted, Dependencies &dependencies) {
     counter.request = shape.columns[1];
     counter.shard_table = describe_table("shards", table_id, 2, {product_type, INT4OID, INT8OID});
     if (bounded)
-        counter.hold_table = describe_holds(definition, shape, dependencies);
+        counter.hold_table = describe_holds(definition.held, shape, dependencies);
     check_table(counter, counter.shard_table);
     check_collations(counter);
 

@@ -23,8 +23,10 @@ void set_shard_count(LedgerDefinition &counter, Datum count) {
 
 // What a reader may select from.
 const char *granted_relations(const LedgerDefinition &counter) {
-    return comma_list(std::array{counter.find("totals"), counter.shards, counter.pages},
-                      qualified_name);
+    Vector relations{counter.find("totals"), counter.shards, counter.pages};
+    if (const Oid holds = counter.find("holds"); OidIsValid(counter.held) && OidIsValid(holds))
+        relations.push_back(holds);
+    return comma_list(relations, qualified_name);
 }
 
 const char *role_argument(FunctionCallInfo fcinfo) {
@@ -87,9 +89,8 @@ SQL_FUNCTION(counter_revoke) {
 // Every call locks the shards first, so none is under way once they have been emptied.
 SQL_FUNCTION(counter_reset) {
     const LedgerDefinition counter = definition_to_change(name_argument(fcinfo));
-    const Oid held = counter.is_set_to("bounded", "t") ? counter.find("held") : InvalidOid;
     as_owner(owner_of(counter.pages), [&] {
-        for (const Oid table : {counter.shards, held})
+        for (const Oid table : {counter.shards, counter.held})
             if (OidIsValid(table))
                 execute("TRUNCATE %s", qualified_name(table));
     });

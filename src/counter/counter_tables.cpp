@@ -25,13 +25,13 @@ const char *totals_query(const LedgerDefinition &counter) {
         rows = psprintf("(SELECT product, value FROM %s s (product, shard, value) UNION ALL"
                         " SELECT product, amount FROM %s WHERE expires_at <= statement_timestamp())"
                         " units",
-                        rows, counter.qualified("held"));
+                        rows, qualified_name(counter.held));
     return psprintf("SELECT product, (sum(value) + " INT64_FORMAT ")::bigint AS value"
                     " FROM %s GROUP BY product",
                     DatumGetInt64(counter.value("initial", INT8OID).value), rows);
 }
 
-void create_holds(const LedgerDefinition &counter) {
+void create_holds(LedgerDefinition &counter) {
     // Readers step over the index entries of past holds until a vacuum removes them.
     execute("CREATE TABLE %s (product %s, expires_at timestamptz, id bigint,"
             " request_id %s NOT NULL, amount bigint NOT NULL, asked bigint NOT NULL,"
@@ -39,14 +39,10 @@ void create_holds(const LedgerDefinition &counter) {
             " autovacuum_vacuum_scale_factor = 0.05, vacuum_index_cleanup = on,"
             " vacuum_truncate = off)",
             counter.qualified("held"), type_sql(counter, 0), type_sql(counter, 1));
-    // It asks for the right to the shards, since a dump of 0.1.0 grants no other.
-    execute("CREATE VIEW %s WITH (security_barrier) AS"
-            " SELECT product, request_id, amount, expires_at FROM %s"
-            " WHERE advisory_ingest.require_read_right(%s::regclass)"
-            " AND expires_at > statement_timestamp()",
-            counter.qualified("holds"), counter.qualified("held"),
-            quote_literal_cstr(qualified_name(counter.shards)));
-    execute("GRANT SELECT ON %s TO PUBLIC", counter.qualified("holds"));
+    counter.held = counter.find("held");
+    execute("CREATE VIEW %s AS SELECT product, request_id, amount, expires_at FROM %s"
+            " WHERE expires_at > statement_timestamp()",
+            counter.qualified("holds"), counter.qualified("held"));
     comment(counter, "holds", "open holds");
 }
 
@@ -65,9 +61,10 @@ void create_counter_tables(LedgerDefinition &counter) {
     comment(counter, "totals", "totals");
 }
 
-void add_holds(const LedgerDefinition &counter) {
+void add_holds(LedgerName name) {
+    LedgerDefinition counter = LedgerDefinition::named(name).value_or(LedgerDefinition{name});
     if (!counter.is_set_to("bounded", "t") || !OidIsValid(counter.shards) ||
-        logged_key(counter).size() < 2 || OidIsValid(counter.find("held")))
+        logged_key(counter).size() < 2 || OidIsValid(counter.held))
         return;
     // They are the counter's, and would be left out of dumps as members. After an error the server
     // clears the flag in any case.
@@ -85,6 +82,7 @@ void add_holds(const LedgerDefinition &counter) {
     if (const Oid totals = counter.find("totals");
         get_rel_relkind(totals) == RELKIND_VIEW && owner_of(totals) == owner)
         execute("CREATE OR REPLACE VIEW %s AS %s", qualified_name(totals), totals_query(counter));
+    counter.store();
     creating_extension = was_creating;
 }
 

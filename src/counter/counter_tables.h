@@ -9,6 +9,6 @@ namespace advisory_ingest {
 void create_counter_tables(LedgerDefinition &counter);
 
 // Gives a bounded counter of 0.1.0 what holds need, unless it has that.
-void add_holds(const LedgerDefinition &counter);
+void add_holds(LedgerName name);
 
 } // namespace advisory_ingest

@@ -56,7 +56,7 @@ void HoldTable::insert(Key key, TimestampTz deadline, int64 amount, int64 asked)
 }
 
 std::optional<int64> count_open_holds(const LedgerDefinition &counter) {
-    const Oid id = counter.find("held");
+    const Oid id = counter.held;
     if (!OidIsValid(id) || owner_of(id) != owner_of(counter.pages))
         return 0;
     if (!ConditionalLockRelationOid(id, AccessShareLock))

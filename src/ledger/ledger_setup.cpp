@@ -75,6 +75,8 @@ LedgerDefinition definition_or_names(LedgerName name) {
     found.pages = name.find("pages");
     found.log = OidIsValid(found.log) ? found.log : name.find("log");
     found.shards = OidIsValid(found.shards) ? found.shards : name.find("shards");
+    if (!OidIsValid(found.held) && !name.is_stream() && !found.is_set_to("bounded", "f"))
+        found.held = name.find("held");
     return found;
 }
 
@@ -195,14 +197,10 @@ void change_remember(LedgerDefinition &definition, NullableDatum remember) {
 Vector<Oid> relations_of_ledger(LedgerName name) {
     const LedgerDefinition definition = definition_or_names(name);
     Vector<Oid> relations;
-    const auto of_counter = [&](const char *part) {
-        return name.is_stream() ? InvalidOid : name.find(part);
-    };
-    // Another's view can have the name, unless the counter is bounded.
-    const Oid held = of_counter("held");
     for (const Oid relation :
-         {of_counter("totals"), OidIsValid(held) ? of_counter("holds") : InvalidOid,
-          definition.shards, held, definition.log, definition.pages,
+         {name.is_stream() ? InvalidOid : name.find("totals"),
+          OidIsValid(definition.held) ? name.find("holds") : InvalidOid, definition.shards,
+          definition.held, definition.log, definition.pages,
           name.is_stream() ? name.find("rejects") : InvalidOid})
         if (OidIsValid(relation) && owner_of(relation) == owner_of(definition.pages))
             relations.push_back(relation);

@@ -169,6 +169,45 @@ def test_a_drop_takes_the_holds_and_settles_what_a_refund_kept(conn):
     assert [release(conn, "cut"), release(conn, "open"), value(conn)] == [0, 0, 9]
 
 
+@pytest.mark.parametrize("revival", ["a longer memory", "the clock"])
+@pytest.mark.parametrize("sale", ["late take", "late confirmation", "late refund"])
+def test_a_drop_that_is_past_remembering_swallows_no_later_release(conn, sale, revival):
+    create(conn, ", remember => '1 h'")
+    # An older key keeps the drop's row in the log.
+    take(conn, "old", 1, "1 day", product="other")
+    take(conn, "before")
+    conn.execute("SELECT advisory_ingest.drop_products('{p}', 'c')")
+    if sale != "late take":
+        take(conn, "r", 4, "1 day" if sale == "late confirmation" else None)
+    pass_time(conn, 3000)
+    if sale == "late refund":
+        assert release(conn, "r", 3) == 1
+    pass_time(conn, 1000)
+    if sale == "late take":
+        take(conn, "r", 4)
+    assert confirm(conn, "r") == "confirmed"
+    if revival == "the clock":
+        conn.execute("CALL advisory_ingest.prune()")
+        pass_time(conn, -900)
+    else:
+        conn.execute("SELECT advisory_ingest.alter_counter('c', remember => '1 day')")
+    assert [release(conn, "before"), release(conn, "r") > 0, value(conn)] == [0, True, 10]
+
+
+def test_a_hold_comes_back_to_the_largest_stock_beside_a_spread(db, conn):
+    most = 2**63 - 1
+    create(conn, initial=most)
+    take(conn, "over", 1, INSTANT)
+    first, second = db.connect(autocommit=False), db.connect(autocommit=False)
+    take(first, "first")
+    spread = in_thread(take, second, "second")
+    wait_until_blocked(conn, second)
+    first.commit()
+    assert [spread.result(), confirm(conn, "over")] == ["taken", "expired"]
+    second.commit()
+    assert value(conn) == most - 2
+
+
 @pytest.mark.parametrize("amount", [1, 3])
 def test_expired_holds_are_returned_a_batch_at_a_time(conn, amount):
     create(conn, initial=6000)
@@ -265,7 +304,6 @@ def test_any_request_id_can_hold(conn, kind, request_id):
         f"ALTER TABLE {HELD} ENABLE ROW LEVEL SECURITY",
         f"ALTER TABLE {HELD} OWNER TO pg_monitor",
         f"CREATE INDEX ON {HELD} (amount)",
-        f"DROP TABLE {HELD} CASCADE",
     ],
 )
 def test_a_table_of_holds_that_changes_during_a_wait_is_refused(db, conn, change):
@@ -282,15 +320,49 @@ def test_a_table_of_holds_that_changes_during_a_wait_is_refused(db, conn, change
         answer.result()
 
 
+def test_a_counter_without_its_table_of_holds_is_refused_and_can_be_dropped(conn):
+    create(conn)
+    take(conn, "r", 1, "1 h")
+    conn.execute(f"DROP TABLE {HELD} CASCADE")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="tables is missing"):
+        confirm(conn, "r")
+    conn.execute("SELECT advisory_ingest.drop_counter('c')")
+    create(conn)
+
+
 def test_a_take_that_waits_for_a_rewrite_of_the_holds_sees_their_rows(db, conn):
     create(conn)
-    take(conn, "over", 10, INSTANT)
+    cart = "SELECT sharded_take_all('{a,b}', %s, '{10,10}', 'c', %s)"
+    conn.execute(cart, ["over", INSTANT])
     owner, taker = db.connect(autocommit=False), db.connect()
     owner.execute(f"ALTER TABLE {HELD} ALTER id TYPE bigint USING id + 0")
-    answer = in_thread(take, taker, "r", 10)
+    answer = in_thread(taker.value, cart, ["r", None])
     wait_until_blocked(conn, taker)
     owner.commit()
     assert answer.result() == "taken"
+
+
+def test_a_wait_for_a_hold_names_the_counter(db, conn):
+    create(conn)
+    take(conn, "over", 10, INSTANT)
+    first, second = db.connect(autocommit=False), db.connect()
+    take(first, "first", 10)
+    answer = in_thread(take, second, "second", 10)
+    wait_until_blocked(conn, second)
+    assert conn.value("SELECT waiting_for FROM advisory_ingest.lock_waits") == 'a row in counter "c"'
+    first.rollback()
+    assert answer.result() == "taken"
+
+
+def test_a_counter_follows_its_table_of_holds_and_drops_no_namesake(db, conn):
+    create(conn)
+    take(conn, "r", 4, "1 h")
+    conn.execute(f"ALTER TABLE {HELD} RENAME TO moved; CREATE TABLE {HELD} AS SELECT 'unrelated'::text")
+    assert [holds(conn), confirm(db.connect(), "r"), value(conn)] == [[("r", 4)], "confirmed", 6]
+    conn.execute("SELECT advisory_ingest.reset_counter('c'), advisory_ingest.drop_counter('c')")
+    assert conn.value("SELECT to_regclass('advisory_ingest.moved')") is None
+    conn.execute("SELECT advisory_ingest.create_counter('c'), advisory_ingest.drop_counter('c')")
+    assert conn.value(f"TABLE {HELD}") == "unrelated"
 
 
 def test_a_reset_waits_for_a_writer_and_leaves_only_settings_and_grants(db, conn):

@@ -184,6 +184,9 @@ class Shop:
             self._check_refusals(writer)
             version = "SELECT extversion FROM pg_extension WHERE extname = 'advisory_ingest'"
             if has_holds := writer.value(version) != "0.1.0":
+                if not self.has_holds:
+                    # A grant that 0.1.0 made does not show holds.
+                    db.execute("SELECT advisory_ingest.grant_counter('stock', 'writer')")
                 self._hold(writer)
 
         after = dataclasses.replace(self, acknowledged=len(events), has_holds=has_holds)

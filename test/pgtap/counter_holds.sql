@@ -39,7 +39,7 @@ SELECT throws_ok(statement, '42501', NULL, 'a reader may not ' || statement) FRO
 
 SET ROLE holds_stranger;
 SELECT throws_ok('TABLE advisory_ingest."My seats_holds"', '42501');
-SELECT throws_ok('SELECT FROM advisory_ingest."My seats_holds" WHERE product = 99', '42501');
+SELECT throws_ok('EXPLAIN SELECT FROM advisory_ingest."My seats_holds" WHERE product = 1', '42501');
 SELECT is(advisory_ingest.open_holds('My seats'), NULL, 'a stranger is not told their number');
 
 SET ROLE holds_monitor;
@@ -48,6 +48,13 @@ SELECT results_eq('SELECT open_holds FROM advisory_ingest.counters ORDER BY name
 SELECT throws_ok('TABLE advisory_ingest."My seats_holds"', '42501');
 
 RESET ROLE;
+CREATE VIEW held_products AS SELECT product FROM advisory_ingest."My seats_holds";
+GRANT SELECT ON held_products TO holds_stranger;
+SET ROLE holds_stranger;
+SELECT results_eq('TABLE held_products', 'VALUES (1)', 'a view over the holds has its owner''s rights');
+
+RESET ROLE;
+DROP VIEW held_products;
 SELECT throws_ok(statement, '55000', 'counter "default" is not bounded') FROM unnest(ARRAY[
     $$SELECT sharded_take('p', 'r', hold => '1 min')$$,
     $$SELECT sharded_confirm('p', 'r')$$,
