@@ -7,8 +7,8 @@
 //   2. Unless they are in a run, its block is among that epoch's blocks in the directory.
 //
 // The second rule is in the WAL before the row can commit, so a recovery finds the tail again by
-// reading only those blocks. When they have grown to advisory_ingest.seal_after, a new epoch begins
-// and the entries of the old one are written as a run: see upkeep.h.
+// reading only those blocks. When they have grown to advisory_ingest.seal_after, or are too
+// scattered, a new epoch begins and the entries of the old one are written as a run: see upkeep.h.
 //
 // A writer adds its entries under the epoch that it last saw, and then looks at the directory. If
 // the epoch is still the same, its seal has not begun and will meet the entries. Otherwise the

@@ -14,8 +14,15 @@ uint32 pages_per_step() {
 }
 
 bool is_seal_due(const Directory &directory) {
-    return std::cmp_greater_equal(directory.open_blocks.size(), seal_after) &&
+    return (std::cmp_greater_equal(directory.open_blocks.size(), seal_after) ||
+            directory.open_blocks.is_nearly_full()) &&
            directory.run_count < Directory::max_runs;
+}
+
+// Rows are going into holes all over the log. A full set would take in all the blocks between them,
+// faster than seals survey them, and a recovery would have to read those too.
+bool is_seal_urgent(const Directory &directory) {
+    return directory.open_blocks.is_nearly_full() && is_seal_due(directory);
 }
 
 UnfinishedRun plan_seal(LedgerIndex &index) {
@@ -129,7 +136,7 @@ bool has_work(const Directory &directory) {
 
 bool is_far_behind(const Directory &directory) {
     return directory.open_blocks.size() >= uint64{2} * seal_after ||
-           directory.run_count >= many_runs;
+           directory.run_count >= many_runs || is_seal_urgent(directory);
 }
 
 // Rows never move, so a run is of no more use once none of the blocks that it points to has a row
@@ -192,10 +199,11 @@ RowBounds bounds_of_row(LogReader &row, KeyShape shape) {
 void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
     constexpr size_t bytes_per_key = 16;
     constexpr size_t weight_per_page = 96;
-    const size_t weight = keys + bytes / bytes_per_key;
+    const size_t weight = std::max<size_t>(1, keys + bytes / bytes_per_key);
     const size_t weight_per_step = pages_per_step() * weight_per_page;
-    for (size_t steps = divide_at_random(weight, weight_per_step);
-         steps > 0 && has_work(index.directory()); steps--) {
+    const size_t steps = divide_at_random(weight, weight_per_step);
+    for (size_t done = 0;
+         done < steps ? has_work(index.directory()) : is_seal_urgent(index.directory()); done++) {
         if (is_far_behind(index.directory()))
             locks::acquire(index.upkeep_lock());
         else if (locks::try_acquire(index.upkeep_lock()) == LOCKACQUIRE_NOT_AVAIL)

@@ -18,6 +18,7 @@ public:
 
     bool is_plausible() const { return count_ <= capacity; }
     uint64 size() const;
+    bool is_nearly_full() const { return count_ >= capacity - capacity / 8; }
     // The least member from that block on; InvalidBlockNumber if there is none.
     BlockNumber next(BlockNumber from) const;
     bool contains(BlockNumber block) const { return next(block) == block; }

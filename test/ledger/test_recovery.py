@@ -87,9 +87,9 @@ def test_sealed_claims_of_open_and_prepared_transactions(new_cluster):
 
 @pytest.mark.parametrize("phase", ["none", "copy"])
 def test_a_crash_after_writing_into_scattered_pages(new_cluster, phase):
-    """The directory has no room to note them all, and takes in their neighbours. So the tail comes
-    back with more entries than a seal has room for."""
-    cluster = new_cluster({**SHORT_TAIL, "advisory_ingest.seal_after": "2000kB"})
+    """The directory notes their neighbours with them. So the tail comes back with more entries than
+    a seal has room for."""
+    cluster = new_cluster({**SHORT_TAIL, "advisory_ingest.seal_after": "3MB"})
     db = cluster.create_database()
     conn = db.connect()
     create(conn)
@@ -107,3 +107,20 @@ def test_a_crash_after_writing_into_scattered_pages(new_cluster, phase):
     seal_until(conn, lambda now: now.seals > 0 and now.seal_phase == "none")
     assert problems(conn) == []
     assert claim_range(conn, 1, 130_001) == 1
+
+
+def test_holes_all_over_the_log_do_not_lengthen_a_recovery(conn):
+    """Batches that were rolled back leave such holes, more than the directory can note."""
+    create(conn, "key_type => 'text'")
+    key = "lpad(i::text, 1900)"  # four to a page
+    claim_range(conn, -56_000, -1, key)
+    conn.execute(f"DELETE FROM {LOG} WHERE (ctid::text::point)[0]::int % 32 = 0")
+    conn.execute(f"VACUUM {LOG}")
+    conn.execute(f"REINDEX TABLE {LOG}")
+    longest = 0
+    for first in range(1, 1700, 10):
+        claim_range(conn, first, first + 9, key)
+        longest = max(longest, layout(conn).unsealed_blocks)
+    seal_after = conn.value("SELECT setting::int FROM pg_settings WHERE name ~ 'seal_after'")
+    assert longest < 1.5 * seal_after
+    assert claim_range(conn, 1, 1701, key) == 1
