@@ -40,7 +40,7 @@ private:
         if (last_seen_)
             rows = rows_.find_at(*last_seen_, key);
         if (rows.empty())
-            rows = rows_.find(key, call_.locked_index_);
+            rows = rows_.find(key, call_.locked_index_, call_.partition_lock_);
         const KeyedRows::Found *shown =
             std::ranges::find_if(rows, [&](const auto &found) { return call_.is_shown(found); });
         if (shown != rows.end())
@@ -184,9 +184,9 @@ KeyedCall::KeyedCall(const KeyedRows &rows, Returning returning)
     relation_ = table_open(rows.table().table(), NoLock);
 }
 
-// An UPDATE keeps the index locked too. Here that spares each look-up a lock of its own.
-void KeyedCall::lock_for_writing() {
-    LockRelationOid(RelationGetRelid(relation_), RowExclusiveLock);
+// Keeping the index locked spares each look-up a lock of its own.
+void KeyedCall::prepare_to_update() {
+    partition_lock_ = RowExclusiveLock;
     if (relation_->rd_rel->relkind == RELKIND_RELATION) {
         locked_index_ = rows_->table().partitions().index;
         LockRelationOid(locked_index_, AccessShareLock);

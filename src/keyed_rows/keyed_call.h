@@ -29,8 +29,8 @@ public:
     Relation relation() const { return relation_; }
     const WantedRow &wanted(size_t number) const { return wanted_[number]; }
 
-    // Without this, the table is not locked for writing until a key is absent.
-    void lock_for_writing();
+    // From now on, locks the index and the partitions of found rows as an UPDATE would.
+    void prepare_to_update();
 
     // Both return all rows by key, and those with equal keys in input order. Calls that all take
     // their keys in this order cannot deadlock.
@@ -68,6 +68,7 @@ private:
     Returning returning_;
     Relation relation_;
     Oid locked_index_ = InvalidOid;
+    LOCKMODE partition_lock_ = AccessShareLock;
     RowExpression *policy_ = nullptr;
     RowExpression *whole_row_ = nullptr; // with its virtual columns
     MemoryContext context_ = CurrentMemoryContext;

@@ -221,8 +221,6 @@ KeyedRows::Found KeyedRows::read_found(const Partition &partition, Relation rela
     HeapTuple tuple = ExecCopySlotHeapTuple(slot);
     TupleDesc layout = RelationGetDescr(relation);
     if (partition.table != table_->table()) {
-        // The row's toasted values are read later.
-        LockRelationOid(partition.table, AccessShareLock);
         if (TupleConversionMap *map = convert_tuples_by_name(layout, description_)) {
             tuple = execute_attr_map_tuple(tuple, map);
             layout = description_;
@@ -233,18 +231,25 @@ KeyedRows::Found KeyedRows::read_found(const Partition &partition, Relation rela
     return {row, {partition.table, slot->tts_tid}, partition.is_detaching, is_superseded};
 }
 
-Vector<KeyedRows::Found> KeyedRows::find(IndexKey key, Oid locked_index) const {
+Vector<KeyedRows::Found> KeyedRows::find(IndexKey key, Oid locked_index,
+                                         LOCKMODE partition_lock) const {
     Vector<Found> rows;
     const auto start = [&] {
         table_->require_usable_in_snapshot();
         rows.clear();
     };
     const auto visit = [&](const Partition &partition, Relation relation, TupleTableSlot *version) {
+        // The row's toasted values are read later.
+        if (partition.table != table_->table())
+            LockRelationOid(partition.table, partition_lock);
         rows.push_back(read_found(partition, relation, version));
         return true;
     };
-    table_->for_each_version(
-        {.key = key, .locked_index = locked_index, .shown_by = GetActiveSnapshot()}, start, visit);
+    table_->for_each_version({.key = key,
+                              .locked_index = locked_index,
+                              .partition_lock = partition_lock,
+                              .shown_by = GetActiveSnapshot()},
+                             start, visit);
     std::ranges::sort(rows, [&](auto &left, auto &right) { return is_older(left, right); });
     return rows;
 }

@@ -78,7 +78,8 @@ public:
         }
     };
     // The rows with the key in the active snapshot, the oldest first, whatever row security says.
-    Vector<Found> find(IndexKey key, Oid locked_index) const;
+    // Their partitions stay locked in that mode.
+    Vector<Found> find(IndexKey key, Oid locked_index, LOCKMODE partition_lock) const;
     // Likewise, but only the row in that place, whose partition the caller keeps open.
     Vector<Found> find_at(const Place &place, IndexKey key) const;
     NullableDatum result_for(const Row &row, Returning returning) const;

@@ -33,9 +33,13 @@ bool RowUpdates::lock(const Place &place) {
     ItemPointerData position = place.position;
     TM_FailureData failure;
     const TM_Result result = table_tuple_lock(partition.relation, &position, GetActiveSnapshot(),
-                                              partition.slot, GetCurrentCommandId(false),
+                                              partition.slot, GetActiveSnapshot()->curcid,
                                               LockTupleNoKeyExclusive, LockWaitBlock, 0, &failure);
     ExecClearTuple(partition.slot);
+    if (result == TM_SelfModified)
+        ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+                errmsg("row to be updated was already modified by a policy of table \"%s\"",
+                       RelationGetRelationName(table_)));
     if (result != TM_Ok && result != TM_Updated && result != TM_Deleted)
         elog(ERROR, "unexpected table_tuple_lock status: %u", result);
     return result == TM_Ok;

@@ -1,5 +1,6 @@
 #include "keyed_rows/update_plans.h"
 
+#include "server/catalog.h"
 #include "server/scopes.h"
 
 namespace advisory_ingest::keyed_rows {
@@ -12,30 +13,48 @@ constexpr size_t max_kept_plans = 128;
 // The target of an UPDATE is the first in its range table.
 constexpr int target_entry = 1;
 
+// What the partition's own bound asks of the target's rows. The server's copy of its whole
+// constraint will not do: under a default partition, that outlasts the removal of a sibling.
+const List *bound_of(Oid partition, Oid parent_id, Relation target) {
+    HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(partition));
+    const std::optional<Datum> bound = varying_field(RELOID, row, Anum_pg_class_relpartbound);
+    if (!bound)
+        elog(ERROR, "relation %u has no partition bound", partition);
+    auto *spec = static_cast<PartitionBoundSpec *>(stringToNode(TextDatumGetCString(*bound)));
+    ReleaseSysCache(row);
+    Relation parent = table_open(parent_id, AccessShareLock);
+    const List *parts = map_partition_varattnos(get_qual_from_partbound(parent, spec), target_entry,
+                                                target, parent);
+    table_close(parent, NoLock);
+    return parts;
+}
+
+// Always true. It has the statement parsed again when the relation changes, since a plan depends on
+// each OID that it has.
+NullTest *dependency_on(Oid relation) {
+    Const *name = makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(relation),
+                            false, true);
+    NullTest *test = makeNode(NullTest);
+    test->arg = &name->xpr;
+    test->nulltesttype = IS_NOT_NULL;
+    return test;
+}
+
 // As a tree, since its text would lose collations. The parser assigns those anew, so a part that
 // this would change is left out, which costs only pruning.
 Node *partition_constraint(ParseState *parser, Oid scope) {
     List *parts = lappend(NIL, makeBoolConst(true, false));
-    if (scope == RelationGetRelid(parser->p_target_relation))
-        return static_cast<Node *>(linitial(parts));
-    Relation partition = table_open(scope, AccessShareLock);
-    const List *constraint = map_partition_varattnos(
-        RelationGetPartitionQual(partition), target_entry, parser->p_target_relation, partition);
-    table_close(partition, NoLock);
-    for (const Node *part : items(constraint)) {
-        auto *copy = static_cast<Node *>(copyObjectImpl(part));
-        assign_expr_collations(parser, copy);
-        if (equal(copy, part))
-            parts = lappend(parts, copy);
+    for (Oid level = scope; level != RelationGetRelid(parser->p_target_relation);) {
+        const Oid parent = get_partition_parent(level, true);
+        for (const Node *part : items(bound_of(level, parent, parser->p_target_relation))) {
+            auto *copy = static_cast<Node *>(copyObjectImpl(part));
+            assign_expr_collations(parser, copy);
+            if (equal(copy, part))
+                parts = lappend(parts, copy);
+        }
+        parts = lappend(parts, dependency_on(std::exchange(level, parent)));
     }
-    // Has the statement parsed again when the scope changes: a plan depends on each OID that it
-    // has.
-    Const *name =
-        makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(scope), false, true);
-    NullTest *test = makeNode(NullTest);
-    test->arg = &name->xpr;
-    test->nulltesttype = IS_NOT_NULL;
-    return reinterpret_cast<Node *>(make_andclause(lappend(parts, test)));
+    return reinterpret_cast<Node *>(make_ands_explicit(parts));
 }
 
 // The parser's own reference to a system column would need a right that no grant on the table's
@@ -112,6 +131,7 @@ UpdatePlan make_plan(Relation table, const UpdateForm &form) {
             &sql, psprintf("target.%s", quote_identifier(NameStr(column->attname))),
             column->atttypid, equality_of(column->atttypid),
             add_input(psprintf("k%d", number), column->atttypid), column->atttypid);
+        TupleDescInitEntryCollation(input, width, column->attcollation);
     }
     appendStringInfo(&sql,
                      " RETURNING ROW(target.*)::%s, input.ordinal, target.tableoid, target.ctid",

@@ -63,7 +63,7 @@ public:
         may_update_ = has_right_on(table, ACL_UPDATE, {});
         if (!may_update_ && !may_insert(table))
             raise_no_right();
-        call_.lock_for_writing();
+        call_.prepare_to_update();
         if (table_->rd_rules != nullptr)
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                     errmsg("cannot upsert into table \"%s\", which has rules",
@@ -120,6 +120,13 @@ private:
         }
     }
 
+    bool has_writable_field(const WantedRow &wanted) const {
+        return std::ranges::any_of(wanted.cells, [&](const Cell &cell) {
+            return TupleDescAttr(RelationGetDescr(table_), cell.column - 1)->attidentity !=
+                   ATTRIBUTE_IDENTITY_ALWAYS;
+        });
+    }
+
     RowNumbers with_first_key(RowNumbers numbers) const {
         const IndexKey key = call_.wanted(numbers.front()).key;
         return {numbers.begin(), std::find_if(numbers.begin() + 1, numbers.end(), [&](size_t next) {
@@ -134,7 +141,7 @@ private:
         const WantedRow &wanted = call_.wanted(number);
         if (found.is_superseded)
             raise_if_snapshot_is_kept();
-        if (wanted.cells.empty() || (version_ && !version_->is_newer(wanted, found.row))) {
+        if (version_ ? !version_->is_newer(wanted, found.row) : !has_writable_field(wanted)) {
             call_.keep(number, found);
             return 1;
         }
@@ -232,6 +239,8 @@ private:
 
 void upsert_rows(Oid table, Oid index, const Argument &rows, const char *newer,
                  const ResultRows &results) {
+    // Before any weaker lock, with which it would deadlock with CREATE INDEX and then ALTER TABLE.
+    LockRelationOid(table, RowExclusiveLock);
     Upsert(KeyedRows::open(table, index, IdAsKey::if_alone), newer).run(rows, results);
 }
 

@@ -19,6 +19,11 @@ bool committed_after(Snapshot snapshot, TransactionId writer) {
            TransactionIdDidCommit(writer);
 }
 
+struct RelationLock {
+    Oid relation;
+    LOCKMODE mode;
+};
+
 // A row version that this transaction has written (-1) or deleted (+1).
 struct OwnChange {
     CommandId command;
@@ -98,12 +103,12 @@ void KeyedTable::require_usable_in_snapshot() const {
 }
 
 // The relation can have gone or changed before it was locked.
-bool KeyedTable::try_lock(Oid relation, uint64 list_number) const {
-    if (!ConditionalLockRelationOid(relation, AccessShareLock))
+bool KeyedTable::try_lock(Oid relation, LOCKMODE mode, uint64 list_number) const {
+    if (!ConditionalLockRelationOid(relation, mode))
         return false;
     if (partitions().number == list_number)
         return true;
-    UnlockRelationOid(relation, AccessShareLock);
+    UnlockRelationOid(relation, mode);
     return false;
 }
 
@@ -121,7 +126,7 @@ const Partition *KeyedTable::for_each_index(const KeySearch &search, VisitIndex 
     for (size_t i = 0; i < candidates.size(); i++) {
         const Partition &partition = candidates[i];
         const bool is_locked = partition.index == search.locked_index;
-        if (!is_locked && !try_lock(partition.index, list_number))
+        if (!is_locked && !try_lock(partition.index, AccessShareLock, list_number))
             return &partition;
         Relation index = index_open(partition.index, NoLock);
         ItemPointerData sole_row{};
@@ -145,7 +150,10 @@ KeyedTable::Step KeyedTable::scan(const Partition &partition, Relation index,
     Relation table = table_open(partition.table, NoLock);
     TupleTableSlot *row = table_slot_create(table, nullptr);
     bool goes_on = true;
-    if (ItemPointerIsValid(&sole_row)) {
+    // A partition was not yet locked at the peek, so vacuum may have cut off the page since.
+    if (ItemPointerIsValid(&sole_row) &&
+        (partition.table == this->table() ||
+         ItemPointerGetBlockNumber(&sole_row) < RelationGetNumberOfBlocks(table))) {
         // Should vacuum have given the place to another row, that is too new for the snapshot.
         IndexFetchTableData *fetch = table_index_fetch_begin(table);
         bool has_more = false;
@@ -166,7 +174,7 @@ KeyedTable::Step KeyedTable::scan(const Partition &partition, Relation index,
         index_endscan(scan);
     }
     ExecDropSingleTupleTableSlot(row);
-    table_close(table, AccessShareLock);
+    table_close(table, search.partition_lock);
     return goes_on ? Step::next : Step::stop;
 }
 
@@ -174,11 +182,11 @@ void KeyedTable::for_each_version(const KeySearch &search, FunctionRef<void()> s
                                   Visit visit) const {
     const auto lock_and_scan = [&](const Partition &partition, Relation index, uint64 list_number,
                                    ItemPointerData sole_row) {
-        return try_lock(partition.table, list_number)
+        return try_lock(partition.table, search.partition_lock, list_number)
                    ? scan(partition, index, search, sole_row, visit)
                    : Step::blocked;
     };
-    Vector<Oid> awaited; // locked until the search ends
+    Vector<RelationLock> awaited; // locked until the search ends
     for (;;) {
         const uint64 list_number = partitions().number;
         start();
@@ -189,15 +197,16 @@ void KeyedTable::for_each_version(const KeySearch &search, FunctionRef<void()> s
             continue;
         if (search.lock != nullptr)
             locks::release(*search.lock);
-        for (const Oid relation : {blocked->table, blocked->index}) {
-            LockRelationOid(relation, AccessShareLock);
-            awaited.push_back(relation);
+        for (const RelationLock wanted : {RelationLock{blocked->table, search.partition_lock},
+                                          RelationLock{blocked->index, AccessShareLock}}) {
+            LockRelationOid(wanted.relation, wanted.mode);
+            awaited.push_back(wanted);
         }
         if (search.lock != nullptr)
             locks::acquire(*search.lock);
     }
-    for (const Oid relation : awaited)
-        UnlockRelationOid(relation, AccessShareLock);
+    for (const auto [relation, mode] : awaited)
+        UnlockRelationOid(relation, mode);
 }
 
 // Returns a transaction on whose outcome the count depends, if there is one.

@@ -21,6 +21,7 @@ struct KeySearch {
     bool is_likely_present = false;
     const LockId *lock = nullptr;  // the key's, which is let go during any wait for a partition
     Oid locked_index = InvalidOid; // one that the caller has locked
+    LOCKMODE partition_lock = AccessShareLock;
 
     Snapshot shown_by = nullptr; // if set, only the rows of this MVCC snapshot are visited
 
@@ -117,7 +118,7 @@ private:
     using VisitIndex = FunctionRef<Step(const Partition &, Relation, uint64 list_number,
                                         ItemPointerData sole_row)>;
     const Partition *for_each_index(const KeySearch &search, VisitIndex visit) const;
-    bool try_lock(Oid relation, uint64 list_number) const;
+    bool try_lock(Oid relation, LOCKMODE mode, uint64 list_number) const;
     Step scan(const Partition &partition, Relation index, const KeySearch &search,
               ItemPointerData sole_row, Visit visit) const;
     TransactionId count(const KeySearch &search, Holders &holders) const;

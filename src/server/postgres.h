@@ -97,6 +97,7 @@ extern "C" {
 #include <parser/parse_collate.h>
 #include <parser/parse_type.h>
 #include <parser/parsetree.h>
+#include <partitioning/partbounds.h>
 #include <pgstat.h>
 #include <port/pg_bswap.h>
 #include <replication/logicalworker.h>

@@ -86,6 +86,16 @@ def test_an_update_that_a_policy_refuses_is_not_lost_in_silence(db, conn, ann):
     assert [answer(ann, 2, v) for v in (5, 20)] == ["kept", "42501"]
 
 
+def test_a_policy_that_writes_the_row(conn, ann):
+    """A plain UPDATE has the same error."""
+    conn.execute(
+        """CREATE FUNCTION touch(int) RETURNS boolean SECURITY DEFINER LANGUAGE sql
+           AS 'UPDATE t SET v = v WHERE k = $1 RETURNING true'"""
+    )
+    secure(conn, "USING (touch(k))")
+    assert answer(ann, 1, 20) == "27000"
+
+
 def test_a_read_only_transaction_locks_no_row(conn, ann):
     conn.execute("SET default_transaction_read_only = on")
     assert answer(conn, 1, 20) == "25006"

@@ -157,6 +157,7 @@ SELECT is(array_agg(outcome), '{kept,kept,updated}', 'the id is the key where th
 FROM upsert_rows(NULL::by_id, '[{"id": 1, "at": 1648320107}, {"id": 1, "at": "2022-03-26T19:00:00+01:00"},
                                 {"id": 1, "at": 1648320107001}]', 'at');
 SELECT throws_ok($$SELECT upsert_rows(NULL::by_id, '{"id": 2, "at": 1648320107}', 'at')$$, '428C9');
+SELECT is(outcome, 'kept', 'such an id is never written') FROM upsert_rows(NULL::by_id, '{"id": 1}');
 SELECT throws_ok($$SELECT get_or_create(NULL::by_id, '{"id": 1}')$$, '42704');
 
 CREATE TABLE "Odd ""name" (input int DEFAULT 1, target text, in_scope boolean DEFAULT true, "V 1" text COLLATE "C", position int UNIQUE);
@@ -200,6 +201,11 @@ SELECT is(send(NULL::deep, '[{"k": 4, "v": 1}, {"k": 4, "v": 2}]'), 'inserted(4,
 ALTER TABLE deep RENAME v TO version;
 ALTER TABLE deep ADD later int DEFAULT 7;
 SELECT is(send(NULL::deep, '{"k": 1, "version": 3}', 'version'), 'updated(1,3,sad,Z,7)');
+
+CREATE DOMAIN code AS text COLLATE "C";
+CREATE TABLE coded (k code COLLATE "POSIX" PRIMARY KEY, v int) PARTITION BY HASH (k);
+CREATE TABLE coded_all PARTITION OF coded FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+SELECT is(send(NULL::coded, '[{"k": "a", "v": 1}, {"k": "a", "v": 2}]'), 'inserted(a,1) updated(a,2)');
 
 -- More forms than there are kept plans
 CREATE TABLE wide (k int UNIQUE, c0 int, c1 int, c2 int, c3 int, c4 int, c5 int, c6 int, c7 int, c8 int);
