@@ -65,6 +65,9 @@ CREATE FUNCTION advisory_ingest.grant_new_target(name text, old_target regclass)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
+    target CONSTANT regclass := (SELECT d.target FROM advisory_ingest.definitions('stream', name) d);
+    loses_row_security CONSTANT boolean := (SELECT relrowsecurity FROM pg_class WHERE oid = old_target)
+                                           > (SELECT relrowsecurity FROM pg_class WHERE oid = target);
     sender name;
 BEGIN
     FOR sender IN
@@ -73,9 +76,14 @@ BEGIN
         JOIN pg_class pages ON pages.oid = d.pages, aclexplode(pages.relacl) acl
         WHERE acl.privilege_type = 'INSERT' AND acl.grantee <> pages.relowner
     LOOP
-        IF has_table_privilege(sender, old_target, 'INSERT') THEN
-            PERFORM advisory_ingest.grant_stream(name, sender);
+        CONTINUE WHEN NOT has_table_privilege(sender, old_target, 'INSERT');
+        IF loses_row_security AND NOT has_table_privilege(sender, target, 'INSERT') THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('table %s lacks the row security of table %s', target, old_target),
+                DETAIL = format('Role %I could insert any row.', sender),
+                HINT = 'Enable row security on it first, or grant that role INSERT on it.';
         END IF;
+        PERFORM advisory_ingest.grant_stream(name, sender);
     END LOOP;
 END
 $$;

@@ -37,6 +37,10 @@ SQL_FUNCTION(define_from_registry) {
     // A row could outlast its tables, and a stream its target.
     if (!OidIsValid(owner_of(definition.target)))
         definition.target = InvalidOid;
+    // See forget_between.cpp.
+    if (OidIsValid(definition.target) && definition.name != default_name)
+        definition.set("unmarked_until", {TimestampTzGetDatum(GetCurrentTimestamp()), false},
+                       TIMESTAMPTZOID);
     if (OidIsValid(definition.pages))
         with_fixed_search_path([&] {
             definition.store();

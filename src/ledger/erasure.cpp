@@ -20,9 +20,16 @@ bool is_settled(State state) {
     return state == State::committed || state == State::own;
 }
 
+bool is_in_every_snapshot(TransactionId writer) {
+    int older = 0;
+    pfree(GetCurrentVirtualXIDs(writer, true, false, PROC_IS_AUTOVACUUM | PROC_IN_VACUUM, &older));
+    return older == 0 && !TransactionIdIsCurrentTransactionId(writer) && !is_after_snapshot(writer);
+}
+
 class Eraser {
 public:
-    explicit Eraser(LedgerIndex &index) : index_(index), row_(index.log(), index.shape()) {}
+    Eraser(LedgerIndex &index, bool &has_left_any)
+        : index_(index), row_(index.log(), index.shape()), has_left_any_(has_left_any) {}
 
     // Returns the block at which to go on.
     BlockNumber run_step(BlockNumber block) {
@@ -59,8 +66,8 @@ private:
                 row_.release();
             }
         MemoryContextDelete(scratch);
-        if (is_last_trace)
-            tombstone.delete_row(IfBusy::skip);
+        has_left_any_ |= !(is_last_trace && is_in_every_snapshot(tombstone.writer()) &&
+                           tombstone.delete_row(IfBusy::skip));
     }
 
     // False if another transaction is deleting it, and may yet roll back.
@@ -97,6 +104,7 @@ private:
 
     LedgerIndex &index_;
     LogReader row_;
+    bool &has_left_any_;
     size_t keys_read_ = 0;
 };
 
@@ -131,7 +139,7 @@ std::optional<BlockNumber> find_tombstone(Oid log_id, BlockNumber block) {
 }
 
 // Returns the block at which to go on, if any.
-std::optional<BlockNumber> erase_some(Oid log_id, BlockNumber from) {
+std::optional<BlockNumber> erase_some(Oid log_id, BlockNumber from, bool &has_left_any) {
     const std::optional<BlockNumber> block = find_tombstone(log_id, from);
     const std::optional<LedgerDefinition> stream = block ? own_stream_of(log_id) : std::nullopt;
     if (!stream || lock_name(*stream) != stream->pages)
@@ -139,8 +147,9 @@ std::optional<BlockNumber> erase_some(Oid log_id, BlockNumber from) {
     LockRelationOid(log_id, RowExclusiveLock);
     std::optional<BlockNumber> next;
     if (own_stream_of(log_id))
-        with_index(LedgerStorage::cached_for(log_id),
-                   [&](LedgerIndex &index) { next = Eraser(index).run_step(*block); });
+        with_index(LedgerStorage::cached_for(log_id), [&](LedgerIndex &index) {
+            next = Eraser(index, has_left_any).run_step(*block);
+        });
     return next;
 }
 
@@ -148,9 +157,14 @@ std::optional<BlockNumber> erase_some(Oid log_id, BlockNumber from) {
 
 void erase_forgotten_keys(Oid log) {
     MemoryContext scratch = create_scratch_context();
+    bool has_left_any = false;
     for (std::optional<BlockNumber> next = 0; next;)
-        run_and_commit([&] { in_scratch(scratch, [&] { next = erase_some(log, *next); }); });
+        run_and_commit(
+            [&] { in_scratch(scratch, [&] { next = erase_some(log, *next, has_left_any); }); });
     MemoryContextDelete(scratch);
+    if (const char *name = has_left_any ? get_rel_name(log) : nullptr)
+        ereport(NOTICE, errmsg("key log \"%s\" still has some forgotten keys", name),
+                errhint("Call prune() again when the transactions that are open now have ended."));
 }
 
 } // namespace advisory_ingest

@@ -4,6 +4,9 @@
 // with the same time and marks, which has only the keys that no later row overrides. That is one
 // transaction, so every key has the same state before and after. A probe that overlaps the commit
 // meets a row that is gone, and looks again.
+//
+// The tombstone alone stays while some snapshot is older than it, since it is how a SERIALIZABLE
+// claim learns of a forget that it cannot see.
 #pragma once
 
 #include "ledger/storage.h"

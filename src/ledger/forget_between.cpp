@@ -2,6 +2,7 @@
 
 #include "ledger/look_up.h"
 #include "ledger/with_index.h"
+#include "server/table_scan.h"
 
 namespace advisory_ingest {
 
@@ -87,18 +88,43 @@ struct Pass {
     }
 };
 
+// Version 0.1.0 did not mark the keys that it learned. They have the log's earliest time, but so do
+// those of the first call if the target was empty.
+void refuse_unmarked_keys(const LedgerDefinition &definition, const Pass &pass) {
+    const NullableDatum updated = definition.value("unmarked_until", TIMESTAMPTZOID);
+    if (updated.isnull || pass.since >= DatumGetTimestampTz(updated.value))
+        return;
+    TimestampTz earliest = DT_NOEND;
+    LogReader row(pass.index.log(), pass.index.shape());
+    scan_latest_rows(pass.index.log(), [&](TupleTableSlot *slot) {
+        row.adopt(*ExecFetchSlotHeapTuple(slot, false, nullptr));
+        earliest = std::min(earliest, row.claimed_at());
+        return earliest < pass.since;
+    });
+    if (earliest >= pass.since &&
+        earliest < std::min(pass.until, DatumGetTimestampTz(updated.value)))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("the earliest keys of stream \"%s\" may have been learned from its target",
+                       definition.name),
+                errdetail("Version 0.1.0 did not record that."),
+                errhint("Start the span at %s or later.", timestamptz_to_str(earliest + 1)));
+}
+
 } // namespace
 
-uint64 forget_between(const LedgerStorage &storage, const Subject &subject, Retention retention,
+uint64 forget_between(const LedgerDefinition &definition, const LedgerStorage &storage,
                       TimestampTz since, TimestampTz until) {
     // A call that began before this one may write its first row only during the first pass.
     constexpr int max_passes = 3;
+    const Subject subject{definition.kind, definition.name, definition.log};
+    const Retention retention = Retention::of(definition);
     Ledger ledger(storage, subject, retention);
     CommandCounterIncrement(); // a command cannot delete its own rows
     uint64 forgotten = 0;
     with_index(storage, [&](LedgerIndex &index) {
         const TimestampTz now = GetCurrentTimestamp();
         Pass pass{ledger, index, subject, std::max(since, retention.cutoff(now)), until, now};
+        refuse_unmarked_keys(definition, pass);
         int passes = 0;
         do
             pass.run();

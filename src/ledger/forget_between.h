@@ -11,7 +11,7 @@ namespace advisory_ingest {
 
 // From since up to, but not including, until; learned keys stay. Returns how many were known. The
 // caller has locked the ledger's name, which keeps its rows from being replaced: see erasure.h.
-uint64 forget_between(const LedgerStorage &storage, const Subject &subject, Retention retention,
+uint64 forget_between(const LedgerDefinition &definition, const LedgerStorage &storage,
                       TimestampTz since, TimestampTz until);
 
 } // namespace advisory_ingest

@@ -177,13 +177,14 @@ private:
         if (action_ == Action::revise)
             return is_revised_[verdict.first];
         // Under SERIALIZABLE, a tombstone is how a concurrent claim learns that it was missed.
-        return action_ == Action::put || verdict.was_known || IsolationIsSerializable();
+        return action_ != Action::forget || verdict.was_known || IsolationIsSerializable();
     }
 
     // Returns the size of the rows.
     size_t write(std::span<const HashedKey> step, TimestampTz time) {
         LogWriter writer(ledger_.log_, {shape_.columns.first(keys_.width)},
-                         {time, action_ == Action::forget}, !marks_.empty(), step.size());
+                         {time, action_ == Action::forget, action_ == Action::put_learned},
+                         !marks_.empty(), step.size());
         const std::span<Hash> pending = allocate<Hash>(step.size());
         Vector<Entry> entries;
         entries.reserve(step.size());
@@ -265,6 +266,10 @@ std::span<Verdict> Ledger::forget(Keys keys) {
 
 std::span<Verdict> Ledger::put(Keys keys, std::span<const int64> marks) {
     return run(Action::put, keys, marks);
+}
+
+void Ledger::put_learned(Keys keys) {
+    run(Action::put_learned, keys, {});
 }
 
 std::span<Verdict> Ledger::revise(Keys keys, Revision revision) {

@@ -44,6 +44,8 @@ public:
     std::span<Verdict> forget(Keys keys);
     // Records the keys as from now, known or not. Verdicts have the old marks.
     std::span<Verdict> put(Keys keys, std::span<const int64> marks);
+    // Like put, as keys that were learned from a target.
+    void put_learned(Keys keys);
     // Like put, for the keys to which revision(input, verdict) gives a mark. That is called once
     // for each distinct key, while nobody else can write it, and must not wait.
     using Revision = FunctionRef<std::optional<int64>(size_t, const Verdict &)>;
@@ -55,7 +57,7 @@ public:
     void count_outcomes(size_t accepted, size_t duplicates) const;
 
 private:
-    enum class Action { claim, forget, put, revise, peek };
+    enum class Action { claim, forget, put, put_learned, revise, peek };
     class Batch;
 
     std::span<Verdict> run(Action action, Keys keys, std::span<const int64> marks);

@@ -1,6 +1,7 @@
 #include "stream/batch.h"
 
 #include "stream/pending_keys.h"
+#include "stream/target_rights.h"
 
 namespace advisory_ingest {
 
@@ -51,7 +52,8 @@ void Batch::accept(std::span<const uint32> chosen, Progress *progress) const {
 
 void Batch::reject(uint32 event, const ErrorData &error) const {
     answers.rejected[events.inputs[event]] = true;
-    rejects->add(events.inputs[event], error);
+    rejects->add(events.inputs[event], error,
+                 inputs.makes_rows() && may_insert_row(*stream.target, events.rows[event]));
 }
 
 } // namespace advisory_ingest

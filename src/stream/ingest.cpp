@@ -33,6 +33,17 @@ size_t check_payloads(const Batch &batch) {
     return mismatches;
 }
 
+// The keys that the target's index has refused are those of older rows. Learning will pass them
+// over as known, and a replay of this moment must not forget them.
+void learn_refused_keys(Batch &batch) {
+    const Keys refused = batch.events.keys.those([&](size_t event) {
+        return is_accepted(batch.verdicts, event) &&
+               !batch.answers.accepted[batch.events.inputs[event]];
+    });
+    if (refused.size() > 0)
+        batch.ledger.put_learned(refused);
+}
+
 } // namespace
 
 Answers ingest(const Stream &stream, const Inputs &inputs) {
@@ -46,6 +57,8 @@ Answers ingest(const Stream &stream, const Inputs &inputs) {
         batch.claim();
         batch.accept(batch.choose(0, batch.events.size()));
     }
+    if (stream.is_learning)
+        learn_refused_keys(batch);
     const size_t mismatches = check_payloads(batch);
     if (batch.rejects != inputs.rejects)
         batch.rejects->store(stream, inputs);

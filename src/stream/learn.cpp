@@ -107,6 +107,13 @@ void wait_for_writers(std::span<const Oid> tables) {
     WaitForLockersMultiple(list, ShareLock, false);
 }
 
+// The procedure holds it across its commits.
+LOCKTAG learning_lock(const Stream &stream) {
+    LOCKTAG tag;
+    SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, stream.storage.log, 0);
+    return tag;
+}
+
 // One run of the procedure.
 class Learning {
 public:
@@ -116,6 +123,7 @@ public:
         in_step([&] { read_keys(); });
         while (!rows_.is_exhausted())
             in_step([&] { log_some_keys(); });
+        unlock();
         if (!is_first_time_)
             return;
         // A dump reads definitions as they are now, but keys as of its snapshot.
@@ -124,9 +132,17 @@ public:
         in_step([&] { let_calls_in(); });
     }
 
-    void close() const { rows_.close(); }
+    void close() {
+        unlock();
+        rows_.close();
+    }
 
 private:
+    void unlock() {
+        if (const std::optional<LOCKTAG> tag = std::exchange(lock_, std::nullopt))
+            LockRelease(&*tag, ShareLock, true);
+    }
+
     template <typename Step>
     void in_step(Step step) {
         run_and_commit([&] { in_scratch(scratch_, step); });
@@ -163,6 +179,9 @@ private:
         wait_for_writers(tables);
 
         const Stream &now = stream();
+        const LOCKTAG tag = learning_lock(now);
+        LockAcquire(&tag, ShareLock, true, false);
+        lock_ = tag;
         version_ = version_of(now);
         is_first_time_ = now.is_learning;
         with_index(now.storage, [&](LedgerIndex &index) {
@@ -191,6 +210,7 @@ private:
 
     LedgerName name_;
     RowFile rows_;
+    std::optional<LOCKTAG> lock_; // the session's
     uint64 version_ = 0;
     bool is_first_time_ = false;
     MemoryContext scratch_ = create_scratch_context();
@@ -228,6 +248,11 @@ void learn_keys_of(Oid table, const LedgerDefinition &definition) {
             load.finish();
         });
     });
+}
+
+void lock_out_learning(const Stream &stream) {
+    const LOCKTAG tag = learning_lock(stream);
+    LockAcquire(&tag, RowExclusiveLock, false, false);
 }
 
 void learn_keys(LedgerName name) {

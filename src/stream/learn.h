@@ -19,4 +19,8 @@ void learn_keys_of(Oid table, const LedgerDefinition &definition);
 // The procedure. Needs SPI, and commits as it goes if it can.
 void learn_keys(LedgerName name);
 
+// A key that the procedure has read would come back if it were forgotten before it is logged. So
+// this waits until all are, and keeps the procedure from reading any until the transaction ends.
+void lock_out_learning(const Stream &stream);
+
 } // namespace advisory_ingest

@@ -12,12 +12,35 @@ namespace {
 constexpr size_t max_rows_per_call = 1000;
 constexpr size_t max_bytes_per_call = size_t{4} << 20;
 
-// Version 0.1.0 did not record how a reject was sent. It kept no fingerprints, and had no inlets.
+// Why a reject is not sent, by the word that the query has for it.
+struct Hindrance {
+    std::string_view word;
+    const char *reason;
+    const char *cure;
+};
+constexpr std::array<Hindrance, 4> hindrances{
+    {{"claim", "they are claims, whose work only their senders can do", "delete them"},
+     {"unchecked", "their senders may have lacked the right to insert them",
+      "check them and set their column unchecked_sender to NULL"},
+     {"mismatch", "their keys were stored with another payload, and may have expired",
+      "delete them, or change their column sqlstate if they are to go in"},
+     {"", "it is not known how they came", "check them and set their column sent_as"}}};
+
+// $1 is the target, and $2 whether keys expire. Version 0.1.0 recorded neither how a reject was
+// sent nor by whom. It kept no fingerprints, and had no inlets.
 constexpr const char *select_rejects = R"(
-    SELECT ctid, coalesce(sent_as::text, CASE
-               WHEN NOT $1 THEN 'claim'
+    SELECT ctid, CASE
+               WHEN $1 = 0 OR sent_as = 'claim' THEN 'claim'
+               WHEN unchecked_sender IS NOT NULL THEN 'unchecked'
+               WHEN $2 AND sqlstate = 'ID001' THEN 'mismatch'
+               WHEN sent_as IS NOT NULL THEN sent_as::text
+               WHEN EXISTS (SELECT FROM pg_class WHERE oid = $1 AND relrowsecurity)
+                 OR EXISTS (SELECT FROM pg_attribute, aclexplode(attacl)
+                            WHERE attrelid = $1 AND privilege_type = 'INSERT'
+                              AND NOT has_table_privilege(grantee, attrelid, 'INSERT')) THEN ''
                WHEN key IS NULL AND error NOT LIKE 'argument "key%%' THEN 'object'
-               WHEN payload IS NOT NULL THEN 'event' END),
+               WHEN payload IS NOT NULL THEN 'event'
+               ELSE '' END,
            key::text, payload::text
     FROM ONLY %s ORDER BY rejected_at, position FOR UPDATE)";
 constexpr const char *update_reject = R"(
@@ -60,8 +83,6 @@ struct Call {
         });
         const Argument keys = argument("key", &StoredReject::key);
         const Argument payloads = argument("payload", &StoredReject::payload);
-        if (way == SentAs::claim)
-            return send({&keys, nullptr, rejects[0].payload.isnull ? nullptr : &payloads});
         return send({way == SentAs::event ? &keys : nullptr, &payloads});
     }
 
@@ -112,8 +133,8 @@ struct Call {
     int64 send(Inputs inputs) const {
         inputs.rejects = create<Rejects>();
         const Answers answers = ingest(stream, inputs);
-        for (const auto &[input, error] : inputs.rejects->all())
-            sent[input]->error = error;
+        for (const Rejects::Reject &reject : inputs.rejects->all())
+            sent[reject.input]->error = reject.error;
         return std::ranges::count(answers.accepted, true);
     }
 };
@@ -132,10 +153,14 @@ public:
     Redriven run() {
         Portal cursor = nullptr;
         as_owner_of_table([&] {
-            Oid type = BOOLOID;
-            Datum has_target = BoolGetDatum(Stream::named(stream_).target != nullptr);
-            cursor = SPI_cursor_open_with_args(nullptr, psprintf(select_rejects, table_), 1, &type,
-                                               &has_target, nullptr, false, CURSOR_OPT_NO_SCROLL);
+            const Stream &stream = Stream::named(stream_);
+            std::array<Oid, 2> types{OIDOID, BOOLOID};
+            std::array values{
+                ObjectIdGetDatum(stream.target != nullptr ? stream.target->table() : InvalidOid),
+                BoolGetDatum(!stream.retention.is_forever())};
+            cursor = SPI_cursor_open_with_args(nullptr, psprintf(select_rejects, table_), 2,
+                                               types.data(), values.data(), nullptr, false,
+                                               CURSOR_OPT_NO_SCROLL);
         });
         for (uint64 count = max_rows_per_call; count == max_rows_per_call;) {
             as_owner_of_table([&] { SPI_cursor_fetch(cursor, true, max_rows_per_call); });
@@ -147,12 +172,12 @@ public:
         }
         flush();
         SPI_cursor_close(cursor);
-        if (unclear_ > 0)
-            ereport(
-                WARNING, errcode(ERRCODE_WARNING),
-                errmsg("cannot tell how " INT64_FORMAT " of the rejects were sent", unclear_),
-                errhint("In table %s, set their column sent_as to 'event' or 'claim'.", table_));
-        counts_.rejected += unclear_;
+        for (size_t i = 0; i < hindrances.size(); i++)
+            if (hindered_[i] > 0)
+                ereport(WARNING, errcode(ERRCODE_WARNING),
+                        errmsg(INT64_FORMAT " of the rejects were not sent, since %s", hindered_[i],
+                               hindrances[i].reason),
+                        errhint("In table %s, %s.", table_, hindrances[i].cure));
         return counts_;
     }
 
@@ -173,19 +198,17 @@ private:
             text.value = text.isnull ? 0 : PointerGetDatum(PG_DETOAST_DATUM_COPY(text.value));
             return text;
         };
-        const std::optional<SentAs> way = field(2).isnull ? std::nullopt : in_context(memory_, [&] {
-            return parse_sent_as(bytes_of(field(2).value));
-        });
-        if (!way) {
-            unclear_++;
+        const std::string_view word = bytes_of(field(2).value);
+        const std::optional<SentAs> way = parse_sent_as(word);
+        if (!way || way == SentAs::claim) {
+            const auto *hindrance =
+                std::ranges::find(hindrances.begin(), hindrances.end() - 1, word, &Hindrance::word);
+            hindered_[hindrance - hindrances.begin()]++;
+            counts_.rejected++;
             return;
         }
-        // The claims of a call all have a fingerprint, or none has.
-        if (!pending_.empty() &&
-            (way != way_ ||
-             (way == SentAs::claim && field(4).isnull != pending_[0].payload.isnull) ||
-             pending_.size() == max_rows_per_call ||
-             MemoryContextMemAllocated(memory_, false) > max_bytes_per_call))
+        if (way != way_ || pending_.size() == max_rows_per_call ||
+            MemoryContextMemAllocated(memory_, false) > max_bytes_per_call)
             flush();
         way_ = *way;
         in_context(memory_, [&] {
@@ -239,7 +262,7 @@ private:
     Vector<StoredReject> pending_;
     SentAs way_ = SentAs::event;
     Redriven counts_;
-    int64 unclear_ = 0;
+    std::array<int64, hindrances.size()> hindered_{};
 };
 
 } // namespace

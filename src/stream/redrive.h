@@ -12,7 +12,8 @@ struct Redriven {
 };
 
 // In the order of their rejection. Deletes the rows of those that pass, and gives the others their
-// present error. The caller has the rights of the stream's owner.
+// present error. Leaves those that it is not safe to send, with a warning. The caller has the
+// rights of the stream's owner.
 Redriven redrive(Datum name);
 
 } // namespace advisory_ingest

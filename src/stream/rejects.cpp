@@ -1,6 +1,7 @@
 #include "stream/rejects.h"
 
 #include "stream/row_text.h"
+#include "stream/target_rights.h"
 
 namespace advisory_ingest {
 
@@ -122,9 +123,10 @@ Statement *Rejects::prepare_insert(LedgerName stream, Oid owner, Dependencies &d
     dependencies.add(id);
     return Statement::make(
         psprintf("INSERT INTO %s (rejected_at, position, key, payload, sqlstate, error, detail,"
-                 " sent_as) VALUES (pg_catalog.clock_timestamp(), $1, $2, $3, $4, $5, $6, $7)",
+                 " sent_as, unchecked_sender)"
+                 " VALUES (pg_catalog.clock_timestamp(), $1, $2, $3, $4, $5, $6, $7, $8)",
                  qualified_name(id)),
-        {INT4OID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID});
+        {INT4OID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID});
 }
 
 // A message can quote a value that is far longer than it was sent, such as 1e131000.
@@ -140,19 +142,23 @@ const ErrorData *Rejects::brief(const ErrorData &error) {
     return copy;
 }
 
-void Rejects::add(size_t input, const ErrorData &error) {
-    in_context(context_, [&] { rejects_.push_back({input, brief(error)}); });
+void Rejects::add(size_t input, const ErrorData &error, bool is_permitted) {
+    in_context(context_, [&] { rejects_.push_back({input, brief(error), is_permitted}); });
 }
 
 void Rejects::store(const Stream &stream, const Inputs &inputs) {
     std::ranges::sort(rejects_, {}, &Reject::input);
     const auto store_one = [&](const Reject &reject) {
-        std::array<const char *, 6> texts{nullptr,
+        const bool is_unchecked =
+            inputs.makes_rows() && !reject.is_permitted && !may_insert_every_row(*stream.target);
+        std::array<const char *, 7> texts{nullptr,
                                           nullptr,
                                           nullptr,
                                           reject.error->message,
                                           reject.error->detail,
-                                          spell(way_of(inputs))};
+                                          spell(way_of(inputs)),
+                                          is_unchecked ? GetUserNameFromId(GetUserId(), false)
+                                                       : nullptr};
         const Key key = key_of(stream, inputs, reject.input);
         with_exact_values([&] {
             texts[0] = key.empty()

@@ -26,6 +26,7 @@ public:
     struct Reject {
         size_t input;
         const ErrorData *error;
+        bool is_permitted; // its row was read, and the sender has the right to insert it
     };
 
     // Raises unless the table is there, and is that role's.
@@ -34,7 +35,7 @@ public:
 
     // A copy of what is kept of an error.
     static const ErrorData *brief(const ErrorData &error);
-    void add(size_t input, const ErrorData &error);
+    void add(size_t input, const ErrorData &error, bool is_permitted = false);
     std::span<const Reject> all() const { return rejects_; }
     // Writes them, in input order.
     void store(const Stream &stream, const Inputs &inputs);

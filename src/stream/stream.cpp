@@ -32,10 +32,12 @@ Target *load_target(const LedgerDefinition &definition, Dependencies &dependenci
     if (!OidIsValid(definition.target))
         return nullptr;
     require_durable(definition.name, definition.target, dependencies);
-    return create<Target>(Target::Settings{
-        definition.target, definition.names("key").value_or(Names()), definition["payload"],
-        definition.names("columns"), parse_fields(definition["fields"]),
-        definition.is_set_to("on_unknown", "ignore")});
+    return create<Target>(Target::Settings{definition.target,
+                                           definition.names("key").value_or(Names()),
+                                           definition["payload"], definition.names("columns"),
+                                           parse_fields(definition["fields"]),
+                                           definition.is_set_to("on_unknown", "ignore")},
+                          dependencies);
 }
 
 KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const Target *target) {

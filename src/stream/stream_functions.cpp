@@ -85,7 +85,7 @@ SQL_FUNCTION(claim_batch) {
 
 SQL_FUNCTION(stream_seen_at) {
     const Stream &stream = stream_to_use(fcinfo, 1);
-    stream.require_learned(true);
+    stream.require_learned(false);
     const Keys keys = keys_argument(fcinfo, stream);
     if (stream.target != nullptr) {
         TargetRights rights(*stream.target, false);
@@ -109,6 +109,7 @@ SQL_FUNCTION(stream_seen_at) {
 SQL_FUNCTION(stream_forget) {
     const Stream &stream = stream_to_manage(fcinfo, 1);
     const Keys keys = keys_argument(fcinfo, stream);
+    lock_out_learning(stream);
     Ledger ledger = stream.open_ledger();
     const std::span<const Verdict> verdicts = ledger.forget(keys);
     ledger.close();
@@ -125,10 +126,10 @@ SQL_FUNCTION(stream_forget_between) {
     if (since > until)
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("argument \"since\" must not be later than \"until\""));
-    definition_to_change({"stream", required_string(fcinfo, 2, "stream")});
-    const Stream &stream = stream_to_manage(fcinfo, 2);
+    const LedgerDefinition definition =
+        definition_to_change({"stream", required_string(fcinfo, 2, "stream")});
     return UInt64GetDatum(
-        forget_between(stream.storage, stream.subject, stream.retention, since, until));
+        forget_between(definition, stream_to_manage(fcinfo, 2).storage, since, until));
 }
 
 SQL_FUNCTION(stream_redrive) {

@@ -101,7 +101,7 @@ void create_rejects_table(const LedgerDefinition &stream) {
         return;
     execute("CREATE TABLE %s (rejected_at timestamptz NOT NULL, position integer NOT NULL,"
             " key text, payload text, sqlstate text NOT NULL, error text NOT NULL, detail text,"
-            " sent_as text)",
+            " sent_as text, unchecked_sender text)",
             stream.qualified("rejects"));
     execute("ALTER TABLE %s REPLICA IDENTITY FULL, OWNER TO %s", stream.qualified("rejects"),
             quote_identifier(GetUserNameFromId(owner, false)));
@@ -199,7 +199,8 @@ void update_rejects_table(const LedgerDefinition &stream) {
     if (const Oid table = stream.find("rejects"); get_rel_relkind(table) == RELKIND_RELATION &&
                                                   owner_of(table) == owner_of(stream.pages) &&
                                                   get_attnum(table, "sent_as") == InvalidAttrNumber)
-        execute("ALTER TABLE %s ADD sent_as text", qualified_name(table));
+        execute("ALTER TABLE %s ADD sent_as text, ADD unchecked_sender text",
+                qualified_name(table));
 }
 
 void copy_row_security(const LedgerDefinition &stream) {

@@ -17,7 +17,7 @@ void drop_stream(LedgerName name);
 
 // The key log takes a domain's base type, as ALTER DOMAIN refuses one that is stored in arrays.
 KeyType key_type_of(Oid table, const char *column);
-// Adds the column that the table lacked in 0.1.0.
+// Adds the columns that the table lacked in 0.1.0.
 void update_rejects_table(const LedgerDefinition &stream);
 // Turns row security on for the keys and the rejects, if the target has it. With no policy, that
 // shows nothing to those who read through pg_read_all_data or default privileges.

@@ -23,7 +23,6 @@ public:
     }
 
 private:
-    Expr *on_key_alone(Expr *condition);
     void evaluate_policy(Key key);
 
     const Target &target_;
@@ -36,5 +35,11 @@ private:
     Vector<size_t> parts_read_; // of the key, by the policy
     bool reads_other_columns_ = false;
 };
+
+// Whether grants and policies are sure to let the caller insert that row, whatever its other
+// columns hold. An INSERT that fails need not have got as far as its policies.
+bool may_insert_row(const Target &target, std::span<const Cell> row);
+// Likewise for any row at all.
+bool may_insert_every_row(const Target &target);
 
 } // namespace advisory_ingest

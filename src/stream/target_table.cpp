@@ -126,9 +126,9 @@ private:
 
 } // namespace
 
-Target::Target(const Settings &settings)
-    : table_(settings.table), schema_(get_rel_namespace(table_)), key_width_(settings.key.size()),
-      has_payload_(settings.payload != nullptr) {
+Target::Target(const Settings &settings, const Dependencies &dependencies)
+    : dependencies_(dependencies), table_(settings.table), schema_(get_rel_namespace(table_)),
+      key_width_(settings.key.size()), has_payload_(settings.payload != nullptr) {
     Relation table = table_open(table_, NoLock);
     for (const char *name : settings.key)
         add_column(table, name);
@@ -168,6 +168,20 @@ void Target::add_column(Relation table, const char *name) {
                        RelationGetRelationName(table)),
                 errdetail("A stream into that table needs it."));
     columns_.push_back(SettableColumn::of(table, number));
+}
+
+// DROP INDEX CONCURRENTLY takes an index from ON CONFLICT without waiting for the calls under way.
+// It is enforced until they end.
+bool Target::has_arbiter_now() const {
+    if (arbiter_.empty())
+        return false;
+    AcceptInvalidationMessages();
+    if (!dependencies_.is_stale())
+        return true;
+    Relation table = table_open(table_, NoLock);
+    const bool is_same = std::ranges::is_permutation(arbiter_, find_arbiter(table, key()));
+    table_close(table, NoLock);
+    return is_same;
 }
 
 const char *Target::skip_conflicts_clause() const {
@@ -261,7 +275,7 @@ std::span<bool> Target::insert(const Rows &rows, std::span<const uint32> chosen,
     //
     // Under row security, ON CONFLICT refuses every row that its writer could not read back. So
     // there it is only the second resort.
-    const bool may_skip = !arbiter_.empty() && may_select(table_, arbiter_);
+    const bool may_skip = has_arbiter_now() && may_select(table_, arbiter_);
     if (!may_skip || check_enable_rls(table_, InvalidOid, true) != RLS_ENABLED)
         attempt(may_skip);
     else if (ErrorData *conflict = attempt_unless(ERRCODE_UNIQUE_VIOLATION, false)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "keys/keys.h"
+#include "server/cache.h"
 #include "server/insertion.h"
 #include "stream/inputs.h"
 
@@ -17,7 +18,8 @@ public:
         std::span<const FieldPath> paths;                   // whose columns they may set too
         bool ignores_unknown;
     };
-    explicit Target(const Settings &settings);
+    // The dependencies include the table, and last as long as this does.
+    Target(const Settings &settings, const Dependencies &dependencies);
 
     Oid table() const { return table_; }
     Oid schema() const { return schema_; }
@@ -38,11 +40,13 @@ public:
 private:
     void add_column(Relation table, const char *name);
 
+    bool has_arbiter_now() const;
     const char *skip_conflicts_clause() const;
     Bitmapset *columns_sent(const Rows &rows, std::span<const uint32> chosen) const;
     Insertion gather(const InsertForm &form, const Rows &rows,
                      std::span<const uint32> chosen) const;
 
+    const Dependencies &dependencies_;
     Oid table_;
     Oid schema_;
     size_t key_width_;

@@ -135,3 +135,21 @@ def test_logical_replication_and_a_cut_over(new_cluster, binary):
         assert target.value(f"SELECT count(*) FROM advisory_ingest.{log}") == 0
     assert target.value("SELECT sharded_value(1, 'brief')") == 5000
     shop.replay(target)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_learned_keys_stay_so_on_a_subscriber(new_cluster, binary):
+    source = new_cluster({"wal_level": "logical"}).create_database()
+    target = new_cluster({"wal_retrieve_retry_interval": "10ms"}).create_database(extension=False)
+    source.execute(
+        """CREATE TABLE last_word (said boolean); CREATE TABLE t AS SELECT generate_series(1, 2) k;
+           SELECT advisory_ingest.create_stream('s', 't', '{k}')"""
+    )
+    subscribe(source, target, binary)
+    source.execute("INSERT INTO t VALUES (3); SELECT claim_once(4, 's')")
+    source.execute("CALL advisory_ingest.learn_keys('s')")
+    source.execute("SELECT advisory_ingest.forget('{2}', 's')")
+    source.execute("CALL advisory_ingest.prune()")
+    cut_over(source, target)
+    assert target.value("SELECT advisory_ingest.forget_between('-infinity', 'infinity', 's')") == 1
+    assert target.value("SELECT claim_batch('{1,2,3,4}', 's')") == [False, True, False, True]

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from psycopg import errors
 
 from ledgers import LOG, QUICK_RECOVERY, RUNS, claim, claim_range, create, create_number_type
 from ledgers import layout, problems, seal_until
@@ -98,3 +99,18 @@ def test_vacuum_spares_a_new_run_with_the_id_of_a_dead_one(db, conn):
         point.release()
     done.result()
     assert claim_range(updated, 1, 6000, "i::text") == 6000 - kept > 0
+
+
+def test_the_key_moves_from_a_run_that_is_dropped_to_the_tail(db, conn):
+    claim(conn, 0, *range(1, 100))
+    finish_a_seal(conn)
+    conn.execute("SET advisory_ingest.seal_after = '24MB'")
+    conn.execute(f"DELETE FROM {LOG} WHERE NOT key_1 <@ ARRAY(SELECT generate_series(0, 99::bigint))")
+    claim(conn, *range(1000, 4000))  # so that the new rows go into other blocks
+    conn.execute("SELECT advisory_ingest.forget(ARRAY(SELECT generate_series(1, 99)), 's')")
+    # The claim finds the key, in a row that is newer than its snapshot.
+    with pytest.raises(errors.SerializationFailure, match="concurrent claim"):
+        with stopped_in(db, "RunStore::refresh", 0, is_new=False, skip=1):
+            conn.execute("CALL advisory_ingest.prune()")
+            conn.execute(f"VACUUM {LOG}")
+            assert layout(conn).runs == 0

@@ -240,6 +240,27 @@ def test_calls_that_were_stored_or_planned_with_fewer_arguments_work(old):
     assert [db.value("DELETE FROM orders"), db.value("SELECT sharded_value('p', 'c')")] == [1, 99]
 
 
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_keys_that_the_old_version_learned_are_not_replayed(old, is_restored):
+    db = old.create_database()
+    db.execute("CREATE TABLE t AS SELECT 1 AS k; SELECT advisory_ingest.create_stream('s', 't', '{k}')")
+    since = db.value("SELECT clock_timestamp()")
+    db.execute("SELECT claim_once(2, 's')")
+    dump = db.run("pg_dump")
+    install_this_version(old)
+    if is_restored:
+        db = old.create_database("copy", extension=False)
+        db.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=dump)
+    else:
+        db.execute(UPDATE)
+    forget = "SELECT advisory_ingest.forget_between(%s, 'infinity', 's')"
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="may have been learned"):
+        db.execute(forget, ["-infinity"])
+    assert db.value(forget, [since]) == 1
+    db.execute("SELECT advisory_ingest.reset_stream('s'); SELECT claim_once(3, 's')")
+    assert db.value(forget, ["-infinity"]) == 1
+
+
 def test_an_update_follows_a_table_of_events_that_was_changed(old):
     db = old.create_database()
     db.execute(

@@ -5,9 +5,10 @@ import random
 import pytest
 from psycopg import errors
 
+from doc_examples import code_blocks
 from ledgers import LOG, age, claim, claim_range, create, create_number_type, is_new, problems
 from ledgers import repeating, seal_often
-from pgcluster import in_thread, wait_until_blocked
+from pgcluster import CHECKOUT, in_thread, wait_until_blocked
 
 PRUNE = "CALL advisory_ingest.prune()"
 
@@ -144,6 +145,40 @@ def test_it_waits_for_claims_of_that_time_and_holds_up_no_writer(db, conn):
     assert claim_range(conn, 1, 1000) == 1000 and not is_new(conn, 2000)
 
 
+def test_the_manuals_replay_stores_each_event_once_beside_writers(db, conn):
+    blocks = code_blocks(CHECKOUT / "docs" / "running-streams.md", "sql")
+    (replay,) = (block.split("COMMIT")[0] for block in blocks if "forget_between" in block)
+    conn.execute("CREATE TABLE signups (email text, at timestamptz DEFAULT now())")
+    conn.execute("SELECT advisory_ingest.create_stream('signups', 'signups', '{email}')")
+    send = "SELECT ingest_once(%s::text, NULL, 'signups')"
+    writer, operator = db.connect(autocommit=False), db.connect()
+    writer.execute(send, ["before"])
+    call = in_thread(operator.execute, replay)
+    wait_until_blocked(conn, operator)
+    conn.execute(send, ["meanwhile"])
+    writer.commit()
+    call.result()
+    operator.execute("COMMIT")
+    for email in ("before", "meanwhile"):
+        conn.execute(send, [email])
+    assert sorted(conn.column("SELECT email FROM signups")) == ["before", "meanwhile"]
+
+
+def test_an_erasure_hides_no_forget_from_an_older_snapshot(db, conn):
+    create(conn)
+    claim(conn, 1)
+    older = db.connect()
+    older.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT")
+    conn.execute("SET default_transaction_isolation = 'serializable'")
+    forget(conn, 1)
+    conn.execute(PRUNE)
+    with pytest.raises(errors.SerializationFailure):
+        is_new(older, 1)
+    older.execute("ROLLBACK")
+    conn.execute(PRUNE)
+    assert logged(conn) == []
+
+
 def test_serializable_sees_the_conflict(db, conn):
     conn.execute("CREATE TABLE shipped (k int)")
     create(conn)
@@ -224,6 +259,7 @@ def test_neighbours_stay_known_beside_erasures(db, conn):
             forget(conn, *range(first, first + 20))
             conn.execute(PRUNE)
             conn.execute(f"VACUUM {LOG}")
+    conn.execute(PRUNE)
     assert logged(conn) == list(range(1, 1001))
 
 

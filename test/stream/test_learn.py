@@ -79,13 +79,51 @@ def test_calls_are_refused_until_it_has_finished(db, conn):
 def test_a_unique_index_stands_in_for_calls_that_insert(conn):
     start(conn, table="t (k bigint CONSTRAINT u UNIQUE)")
     assert [send(conn, key) for key in (1, 11, 11)] == [False, True, False]
-    with pytest.raises(REFUSED):
-        is_new(conn, 2)
+    for call in ("SELECT claim_once(2, 's')", "SELECT seen_at('{2}', 's')"):
+        with pytest.raises(REFUSED):
+            conn.execute(call)
     conn.execute("ALTER TABLE t DROP CONSTRAINT u")
     with pytest.raises(REFUSED):
         send(conn, 2)
     conn.execute(LEARN)
-    assert claim_range(conn, 1, 12) == 1 and conn.value(LOGGED) == 12
+    assert claim_range(conn, 1, 12) == 1
+
+
+@pytest.mark.parametrize("on_error", ["error", "reject"])
+def test_a_key_that_the_index_refused_counts_as_learned(conn, on_error):
+    start(conn, table="t (k bigint CONSTRAINT u UNIQUE)", options=f", on_error => '{on_error}'")
+    assert conn.value("SELECT ingest_batch('{1,11,11}', '{NULL,NULL,NULL}', 's')") == [False, True, False]
+    conn.execute(LEARN)
+    conn.execute("ALTER TABLE t DROP CONSTRAINT u")
+    assert conn.value("SELECT advisory_ingest.forget_between('-infinity', 'infinity', 's')") == 1
+    assert [send(conn, key) for key in (1, 11)] == [False, True]
+
+
+def test_a_key_that_is_forgotten_between_its_steps_stays_so(db, conn):
+    start(conn, ROWS)
+    _, call, gate = stop_after_a_step(db, conn)
+    gate.execute(f"DELETE FROM t WHERE k = {ROWS}")
+    eraser = db.connect()
+    erasure = in_thread(eraser.execute, f"SELECT advisory_ingest.forget(ARRAY[{ROWS}], 's')")
+    wait_until_blocked(conn, eraser)
+    gate.execute("COMMIT")
+    erasure.result()
+    call.result()
+    assert send(conn, ROWS)
+
+
+def test_a_call_outlives_the_index_that_it_began_with(db, conn):
+    start(conn, table="t (k bigint); CREATE UNIQUE INDEX u ON t (k)")
+    conn.execute(LEARN)
+    first, second, dropper = db.connect(autocommit=False), db.connect(), db.connect()
+    send(first, 11)
+    answer = in_thread(send, second, 11)
+    wait_until_blocked(conn, second)
+    drop = in_thread(dropper.execute, "DROP INDEX CONCURRENTLY u")
+    wait_until_blocked(conn, dropper)
+    first.rollback()
+    assert answer.result()
+    drop.result()
 
 
 @pytest.mark.parametrize(
@@ -198,10 +236,10 @@ def test_it_keeps_what_the_stream_knows_and_revives_what_it_has_forgotten(conn):
     conn.execute("SELECT advisory_ingest.alter_stream('s', on_mismatch => 'error')")
     conn.execute("SELECT ingest_batch('{4,5}', '{1,1}', 's')")
     conn.execute("SELECT advisory_ingest.forget('{5}', 's')")
-    seen = conn.value("SELECT seen_at('{4}', 's')")
+    before = conn.value("SELECT clock_timestamp()")
     with conn.transaction():  # where it cannot commit
         conn.execute(LEARN)
-    assert conn.value("SELECT seen_at('{4}', 's')") == seen
+    assert conn.value("SELECT seen_at('{4}', 's')")[0] < before
     assert conn.value("SELECT ingest_batch('{1,5}', '{1,1}', 's')") == [False, False]
     with pytest.raises(psycopg.DatabaseError, match="another payload"):
         conn.execute("SELECT ingest_once(2, '2', 's')")

@@ -102,3 +102,13 @@ def test_a_swap_beside_writers(db, conn):
                 point_at(conn, "t")
             conn.execute("DROP TABLE old")
     assert conn.column("SELECT k FROM t ORDER BY k") == list(range(1, next(numbers)))
+
+
+def test_senders_are_not_freed_from_row_security(conn):
+    conn.execute("CREATE ROLE writer; SELECT advisory_ingest.grant_stream('s', 'writer')")
+    conn.execute("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE TABLE u (LIKE t INCLUDING ALL)")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="row security"):
+        point_at(conn, "u")
+    conn.execute("ALTER TABLE u ENABLE ROW LEVEL SECURITY")
+    point_at(conn, "u")
+    assert conn.value("SELECT has_table_privilege('writer', 'u', 'INSERT')")

@@ -5,7 +5,7 @@ import json
 import pytest
 from psycopg import errors
 
-from ledgers import create, is_new
+from ledgers import age, create, is_new
 from pgcluster import in_thread, wait_until_blocked
 
 REJECTS = "advisory_ingest.s_rejects"
@@ -46,12 +46,25 @@ def test_each_goes_the_way_that_it_came(conn):
     )
 
     mend(conn)
-    conn.execute(f"UPDATE {REJECTS} SET key = CASE key WHEN 'six' THEN 6 ELSE 7 END WHERE key > 's'")
-    assert redrive(conn) == (7, 1, 0)
+    assert redrive(conn) == (5, 1, 2)
     rows = [(1, "one"), (2, None), (3, {"id": 3}), (4, {"id": 4}), (5, {"id": 0})]
-    assert conn.rows("TABLE t") == rows and conn.rows(f"TABLE {REJECTS}") == []
-    assert conn.rows("SELECT claim_once(6, 's', '[6]'), claim_once(6, 's', 'other')") == [(False, None)]
-    assert not is_new(conn, 7)
+    assert conn.rows("TABLE t") == rows
+
+
+def test_a_claim_is_left_to_its_sender(conn):
+    conn.execute("CREATE DOMAIN small AS int CONSTRAINT closed CHECK (VALUE < 5)")
+    create(conn, "key_type => 'small', on_error => 'reject'")
+    assert is_new(conn, 7) is None
+    conn.execute("ALTER DOMAIN small DROP CONSTRAINT closed")
+    assert redrive(conn) == (0, 0, 1) and is_new(conn, 7)
+
+
+def test_a_mismatch_does_not_go_in_once_its_key_has_expired(conn):
+    start(conn, options="'{k}', 'body', on_mismatch => 'error', remember => '1 hour'")
+    mend(conn)
+    assert conn.value("SELECT ingest_batch('{1,1}', '{1,2}', 's')") == [True, None]
+    age(conn, "2 hours")
+    assert redrive(conn) == (0, 0, 1) and conn.rows("TABLE t") == [(1, 1)]
 
 
 def test_edits_count_and_errors_are_those_of_now(conn):
@@ -120,8 +133,9 @@ def test_a_key_comes_back_as_it_was_read(db, conn):
 
 
 def test_a_null_key_does_not_become_one(conn):
-    create(conn, "on_error => 'reject'")
-    assert conn.value("SELECT claim_once(ROW(NULL::text), 's')") is None
+    start(conn, "k text, body jsonb")
+    mend(conn)
+    assert conn.value("SELECT ingest_once(ROW(NULL::text), '1', 's')") is None
     assert redrive(conn) == (0, 0, 1)
 
 
@@ -147,7 +161,7 @@ def test_rows_that_do_not_say_how_they_came(conn):
     conn.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
     assert redrive(conn) == (2, 0, 2) and redrive(conn) == (0, 0, 2)
     assert conn.column("SELECT k FROM t") == [1, 3]
-    assert warnings == ["cannot tell how 1 of the rejects were sent"] * 2
+    assert warnings == ["1 of the rejects were not sent, since it is not known how they came"] * 2
 
 
 def test_many_in_order_whatever_on_error_is_now(conn):
@@ -201,3 +215,56 @@ def test_a_stream_without_rejects(conn):
     assert redrive(conn) == (0, 0, 0)
     with pytest.raises(errors.UndefinedObject):
         conn.execute("SELECT advisory_ingest.redrive('none')")
+
+
+def tenant(db, conn, restriction):
+    """Rows of day 2 lack a partition."""
+    conn.execute(
+        """CREATE ROLE ann LOGIN;
+        CREATE TABLE t (k int, day int, tenant text DEFAULT current_setting('app.tenant', true), n int)
+            PARTITION BY LIST (day);
+        CREATE TABLE first PARTITION OF t FOR VALUES IN (1)"""
+    )
+    create(conn, "'t', '{k}', on_error => 'reject'")
+    conn.execute("SELECT advisory_ingest.create_inlet('t_in', 's')")
+    conn.execute(f"SELECT advisory_ingest.grant_stream('s', 'ann'); {restriction}")
+    return db.connect(user="ann", options="-c app.tenant=a")
+
+
+OWN_ROWS = """ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY own ON t USING (tenant = current_setting('app.tenant') AND 1 / day >= 0)"""
+
+
+def test_a_row_that_its_senders_policy_refuses_stays_out(db, conn):
+    ann = tenant(db, conn, OWN_ROWS)
+    rows = [
+        {"k": 1, "day": 2, "tenant": "a"},
+        {"k": 2, "day": 2, "tenant": "b"},
+        {"k": 3, "day": 2},  # whose default is the sender's
+        {"k": 4, "day": 1, "tenant": "b", "later": 1},
+        {"k": 5, "day": 0, "tenant": "a"},  # on which the policy fails
+    ]
+    assert ann.value("SELECT ingest_rows(%s, 's')", [json.dumps(rows)]) == [None] * 5
+    ann.execute("INSERT INTO t_in VALUES (6, 2, 'a'), (7, 2, 'b')")
+    conn.execute("CREATE TABLE rest PARTITION OF t DEFAULT; ALTER TABLE t ADD later int")
+    assert redrive(conn) == (2, 0, 5) and conn.column("SELECT k FROM t") == [1, 6]
+    assert conn.column(f"SELECT unchecked_sender FROM {REJECTS}") == ["ann"] * 5
+    conn.execute(f"UPDATE {REJECTS} SET unchecked_sender = NULL WHERE position = 5")
+    assert redrive(conn) == (1, 0, 4)
+
+
+def test_nor_does_a_column_get_set_that_its_sender_may_not_set(db, conn):
+    ann = tenant(db, conn, "REVOKE INSERT ON t FROM ann; GRANT INSERT (k, day) ON t TO ann")
+    rows = [{"k": 1, "day": 2}, {"k": 2, "day": 1, "n": 1, "typo": 1}]
+    assert ann.value("SELECT ingest_rows(%s, 's')", [json.dumps(rows)]) == [None] * 2
+    conn.execute("CREATE TABLE rest PARTITION OF t DEFAULT")
+    conn.execute("SELECT advisory_ingest.alter_stream('s', on_unknown => 'ignore')")
+    assert redrive(conn) == (1, 0, 1) and conn.column("SELECT k FROM t") == [1]
+
+
+@pytest.mark.parametrize("restriction", [OWN_ROWS, "CREATE ROLE bob; GRANT INSERT (k) ON t TO bob"])
+def test_old_rejects_stay_if_some_sender_is_restricted(db, conn, restriction):
+    tenant(db, conn, restriction)
+    conn.execute("""SELECT ingest_rows('{"k": 1, "day": 2}', 's')""")
+    conn.execute(f"UPDATE {REJECTS} SET sent_as = NULL; CREATE TABLE rest PARTITION OF t DEFAULT")
+    assert redrive(conn) == (0, 0, 1)
