@@ -9,10 +9,9 @@ namespace advisory_ingest {
 
 namespace {
 
-constexpr std::array links{std::pair("log", &LedgerDefinition::log),
-                           std::pair("target", &LedgerDefinition::target),
-                           std::pair("shards", &LedgerDefinition::shards),
-                           std::pair("held", &LedgerDefinition::held)};
+constexpr std::array links{
+    std::pair("log", &LedgerDefinition::log), std::pair("target", &LedgerDefinition::target),
+    std::pair("shards", &LedgerDefinition::shards), std::pair("held", &LedgerDefinition::held)};
 
 std::optional<LedgerDefinition> definition_on(Oid pages) {
     if (get_rel_namespace(pages) != get_namespace_oid(storage_schema, false))

@@ -197,11 +197,10 @@ void change_remember(LedgerDefinition &definition, NullableDatum remember) {
 Vector<Oid> relations_of_ledger(LedgerName name) {
     const LedgerDefinition definition = definition_or_names(name);
     Vector<Oid> relations;
-    for (const Oid relation :
-         {name.is_stream() ? InvalidOid : name.find("totals"),
-          OidIsValid(definition.held) ? name.find("holds") : InvalidOid, definition.shards,
-          definition.held, definition.log, definition.pages,
-          name.is_stream() ? name.find("rejects") : InvalidOid})
+    for (const Oid relation : {name.is_stream() ? InvalidOid : name.find("totals"),
+                               OidIsValid(definition.held) ? name.find("holds") : InvalidOid,
+                               definition.shards, definition.held, definition.log, definition.pages,
+                               name.is_stream() ? name.find("rejects") : InvalidOid})
         if (OidIsValid(relation) && owner_of(relation) == owner_of(definition.pages))
             relations.push_back(relation);
     return relations;
