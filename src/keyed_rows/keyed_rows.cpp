@@ -179,7 +179,6 @@ WantedRow KeyedRows::with_key(std::span<Cell> cells, const Position &position) c
                        table_->subject().name));
     ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
             errmsg("the key of %s is missing or has a null", position.describe()));
-    pg_unreachable();
 }
 
 void KeyedRows::set_input(AttrNumber number, NullableDatum value) const {

@@ -55,8 +55,8 @@ bool Sweep::overrides_earlier_row(LogReader &row) const {
         return true;
     }
     const Probe probe = Probe::of_row(index, row);
-    return std::ranges::any_of(probe.latest(), [&](const std::optional<Generation> &generation) {
-        return generation && generation->oldest_claimed_at < row.claimed_at();
+    return std::ranges::any_of(probe.latest(), [&](const std::optional<Appearance> &appearance) {
+        return appearance && appearance->oldest_claimed_at < row.claimed_at();
     });
 }
 

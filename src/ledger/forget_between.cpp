@@ -72,7 +72,7 @@ struct Pass {
         if (TransactionIdIsValid(found.doubtful_writer))
             return found.doubtful_writer;
         const Keys need_tombstones = keys.those([&](size_t key) {
-            const std::optional<Generation> &latest = found.latest[key];
+            const std::optional<Appearance> &latest = found.latest[key];
             if (!latest || latest->claimed_at != row.claimed_at())
                 return false;
             forgotten++;

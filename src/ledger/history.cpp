@@ -6,15 +6,15 @@ namespace {
 
 bool is_superseded(LedgerIndex &index, LogReader &row) {
     return std::ranges::all_of(Probe::of_row(index, row).latest(),
-                               [&](const std::optional<Generation> &generation) {
-                                   return generation && generation->claimed_at > row.claimed_at();
+                               [&](const std::optional<Appearance> &appearance) {
+                                   return appearance && appearance->claimed_at > row.claimed_at();
                                });
 }
 
 } // namespace
 
 // A later row of this transaction can only be undone together with the deletion, which follows it.
-void shorten_history(LedgerIndex &index, Key key, const Generation &superseded) {
+void shorten_history(LedgerIndex &index, Key key, const Appearance &superseded) {
     constexpr uint32 appearances_between_tries = 16;
     constexpr size_t max_rows_per_try = size_t{4} * appearances_between_tries;
     if (superseded.appearances % appearances_between_tries != 0)

@@ -130,33 +130,33 @@ private:
             step, [&](const HashedKey &key) { return verdicts_[key.input].was_known; });
     }
 
-    // Gives the verdicts, and returns a time later than every earlier generation of these keys: the
+    // Gives the verdicts, and returns a time later than every earlier appearance of these keys: the
     // clock can stand still or go back.
     TimestampTz judge(std::span<const HashedKey> step,
-                      std::span<const std::optional<Generation>> latest) {
+                      std::span<const std::optional<Appearance>> latest) {
         TimestampTz now = ledger_.now_;
         for (size_t i = 0; i < step.size(); i++) {
             Verdict &verdict = verdicts_[step[i].input];
             verdict = {step[i].input, false, false, 0};
-            const std::optional<Generation> &generation = latest[i];
-            if (!generation)
+            const std::optional<Appearance> &appearance = latest[i];
+            if (!appearance)
                 continue;
-            now = std::max(now, std::min(generation->claimed_at, END_TIMESTAMP - 2) + 1);
-            if (ledger_.retention_.start(generation->claimed_at, generation->mark) < cutoff_ &&
-                !generation->is_own && keys_.width == shape_.width())
+            now = std::max(now, std::min(appearance->claimed_at, END_TIMESTAMP - 2) + 1);
+            if (ledger_.retention_.start(appearance->claimed_at, appearance->mark) < cutoff_ &&
+                !appearance->is_own && keys_.width == shape_.width())
                 continue;
-            if (!generation->is_tombstone || IsolationIsSerializable())
-                require_visible_writer(ledger_.subject_, generation->writer);
-            if (generation->is_tombstone)
+            if (!appearance->is_tombstone || IsolationIsSerializable())
+                require_visible_writer(ledger_.subject_, appearance->writer);
+            if (appearance->is_tombstone)
                 continue;
-            verdict = {step[i].input, true, generation->mark.has_value(),
-                       generation->mark.value_or(0)};
+            verdict = {step[i].input, true, appearance->mark.has_value(),
+                       appearance->mark.value_or(0)};
         }
         return now;
     }
 
     void track_dependencies(std::span<const HashedKey> step,
-                            std::span<const std::optional<Generation>> latest) const {
+                            std::span<const std::optional<Appearance>> latest) const {
         Relation pages = table_open(ledger_.storage_.pages.table, AccessShareLock);
         for (size_t i = 0; i < step.size(); i++) {
             if (!verdicts_[step[i].input].was_known || latest[i]->is_own)
@@ -209,7 +209,7 @@ private:
         return writer.bytes_written();
     }
 
-    void tidy_up(std::span<const HashedKey> step, std::span<const std::optional<Generation>> latest,
+    void tidy_up(std::span<const HashedKey> step, std::span<const std::optional<Appearance>> latest,
                  size_t bytes) {
         size_t written = 0;
         for (size_t i = 0; i < step.size(); i++) {

@@ -8,7 +8,7 @@ namespace advisory_ingest {
 namespace {
 
 LookUp in_log(Relation log, KeyShape shape, Keys keys) {
-    const LookUp result{allocate<std::optional<Generation>>(keys.size())};
+    const LookUp result{allocate<std::optional<Appearance>>(keys.size())};
     const auto hash = [&](Key key) { return shorten_hash(shape.hash(key, MyStartTimestamp)); };
     const std::span<HashedKey> wanted = allocate<HashedKey>(keys.size());
     for (uint32 input = 0; input < wanted.size(); input++) {
@@ -20,7 +20,7 @@ LookUp in_log(Relation log, KeyShape shape, Keys keys) {
 
     LogReader row(log, shape);
     const auto note = [&](Key key, uint32 input) {
-        std::optional<Generation> &latest = result.latest[input];
+        std::optional<Appearance> &latest = result.latest[input];
         if ((latest && latest->claimed_at >= row.claimed_at()) || !shape.equal(key, keys[input]))
             return;
         latest.emplace();
@@ -44,7 +44,7 @@ LookUp in_log(Relation log, KeyShape shape, Keys keys) {
 
 LookUp LookUp::in_index(LedgerIndex &index, Keys keys) {
     constexpr size_t keys_per_probe = 1024;
-    LookUp result{allocate<std::optional<Generation>>(keys.size())};
+    LookUp result{allocate<std::optional<Appearance>>(keys.size())};
     MemoryContext scratch = create_scratch_context();
     for (std::span<const HashedKey> rest = hash_and_sort(keys, index); !rest.empty();)
         in_scratch(scratch, [&] {

@@ -6,7 +6,7 @@
 namespace advisory_ingest {
 
 struct LookUp {
-    std::span<std::optional<Generation>> latest; // for each key, in the keys' order
+    std::span<std::optional<Appearance>> latest; // for each key, in the keys' order
     TransactionId doubtful_writer = InvalidTransactionId;
 
     // The index is complete.
@@ -16,7 +16,7 @@ struct LookUp {
 
     // When the key was claimed or learned, if it is known.
     std::optional<TimestampTz> known_since(size_t key, TimestampTz cutoff) const {
-        const std::optional<Generation> &found = latest[key];
+        const std::optional<Appearance> &found = latest[key];
         return found && !found->is_tombstone && (found->claimed_at >= cutoff || found->is_own)
                    ? std::optional(found->claimed_at)
                    : std::nullopt;

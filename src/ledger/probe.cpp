@@ -30,7 +30,7 @@ std::span<HashedKey> hash_and_sort(Keys keys, const LedgerIndex &index) {
 
 Probe::Probe(LedgerIndex &index, Keys keys, std::span<const HashedKey> wanted)
     : index_(index), keys_(keys), wanted_(wanted), reader_(index.log(), index.shape()),
-      latest_(allocate<std::optional<Generation>>(wanted.size())) {
+      latest_(allocate<std::optional<Appearance>>(wanted.size())) {
     hashes_.reserve(wanted.size());
     for (const HashedKey &key : wanted) {
         if (hashes_.empty() || hashes_.back() != key.hash())
@@ -85,7 +85,7 @@ void Probe::confirm_hits() {
 
 // Returns how many of the entries lead to no row.
 size_t Probe::confirm(const HashedKey &key, std::span<const Entry> entries,
-                      std::optional<Generation> &latest) {
+                      std::optional<Appearance> &latest) {
     size_t dead_entries = 0;
     for (const Entry &entry : entries) {
         CHECK_FOR_INTERRUPTS();

@@ -18,7 +18,7 @@ struct HashedKey {
 std::span<HashedKey> hash_and_sort(Keys keys, const LedgerIndex &index);
 
 // The latest appearance of a key in the log, committed or by this transaction.
-struct Generation {
+struct Appearance {
     TimestampTz claimed_at;
     TimestampTz oldest_claimed_at; // of all the key's appearances
     uint32 appearances;
@@ -38,13 +38,13 @@ public:
     // Returns the writer of some key that is in doubt, or InvalidTransactionId. Can be run again.
     TransactionId run();
     // One for each wanted key.
-    std::span<const std::optional<Generation>> latest() const { return latest_; }
+    std::span<const std::optional<Appearance>> latest() const { return latest_; }
     const Hits &hits() const { return hits_; }
 
 private:
     void confirm_hits();
     size_t confirm(const HashedKey &key, std::span<const Entry> entries,
-                   std::optional<Generation> &latest);
+                   std::optional<Appearance> &latest);
     void remove_dead_entries(Hash hash);
 
     LedgerIndex &index_;
@@ -54,7 +54,7 @@ private:
     RankRange ranks_;
     LogReader reader_;
     Hits hits_;
-    std::span<std::optional<Generation>> latest_;
+    std::span<std::optional<Appearance>> latest_;
     TransactionId doubtful_writer_ = InvalidTransactionId;
     size_t stale_entries_ = 0;
 };

@@ -15,7 +15,8 @@ uint32 pages_per_step() {
 
 bool is_seal_due(const Directory &directory) {
     return (std::cmp_greater_equal(directory.open_blocks.size(), seal_after) ||
-            directory.open_blocks.is_nearly_full()) &&
+            directory.open_blocks.is_nearly_full() ||
+            directory.open_bytes >= uint64{2} * seal_after * BLCKSZ) &&
            directory.run_count < Directory::max_runs;
 }
 
@@ -37,6 +38,7 @@ void begin_seal(LedgerIndex &index) {
         directory.epoch++;
         directory.sealing_blocks = directory.open_blocks;
         directory.open_blocks.clear();
+        directory.open_bytes = 0;
         directory.seal = seal;
         directory.seal_phase = SealPhase::survey;
         directory.seal_cursor = 0;
@@ -129,6 +131,14 @@ void run_step(LedgerIndex &index, size_t keys) {
     }
 }
 
+// In large portions, since each costs a WAL record.
+void count_open_bytes(LedgerIndex &index, size_t bytes) {
+    const size_t portion = size_t{BLCKSZ} * std::max(seal_after / 16, 1);
+    if (const size_t portions = divide_at_random(bytes, portion); portions > 0)
+        index.runs().change(
+            [&](Directory &directory) { directory.open_bytes += portions * portion; });
+}
+
 bool has_work(const Directory &directory) {
     return directory.seal_phase != SealPhase::none || is_seal_due(directory) ||
            directory.filter.unmoved > 0 || has_merge_to_do(directory);
@@ -199,6 +209,7 @@ RowBounds bounds_of_row(LogReader &row, KeyShape shape) {
 void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
     constexpr size_t bytes_per_key = 16;
     constexpr size_t weight_per_page = 96;
+    count_open_bytes(index, bytes);
     const size_t weight = std::max<size_t>(1, keys + bytes / bytes_per_key);
     const size_t weight_per_step = pages_per_step() * weight_per_page;
     const size_t steps = divide_at_random(weight, weight_per_step);
@@ -209,9 +220,7 @@ void keep_up_after_writing(LedgerIndex &index, size_t keys, size_t bytes) {
         else if (locks::try_acquire(index.upkeep_lock()) == LOCKACQUIRE_NOT_AVAIL)
             return;
         index.refresh();
-        MemoryContext scratch = create_scratch_context();
-        in_context(scratch, [&] { run_step(index, weight_per_step * keys / weight); });
-        MemoryContextDelete(scratch);
+        in_scratch([&] { run_step(index, weight_per_step * keys / weight); });
         locks::release(index.upkeep_lock());
     }
 }

@@ -143,6 +143,7 @@ struct Directory {
     uint64 epoch;
     BlockSet open_blocks;
     BlockSet sealing_blocks;
+    uint64 open_bytes; // an estimate of what the open blocks' rows hold, with their toasted keys
 
     SealPhase seal_phase;
     uint64 seal_cursor; // a block of the log in the survey, a hash in the purge

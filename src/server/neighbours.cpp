@@ -97,7 +97,6 @@ void raise_call_in_shard() {
                    "its shards"),
             errhint("Read the rows in a MATERIALIZED WITH query, or gather them with array_agg(), "
                     "so that the call is made on the coordinator."));
-    pg_unreachable();
 }
 
 } // namespace advisory_ingest

@@ -61,7 +61,7 @@ private:
         TimestampTz time = GetCurrentTimestamp();
         const TimestampTz cutoff = stream_.retention.cutoff(time);
         const LookUp found = index_ != nullptr ? LookUp::in_index(*index_, keys) : LookUp{};
-        for (const std::optional<Generation> &latest : found.latest)
+        for (const std::optional<Appearance> &latest : found.latest)
             if (latest)
                 time = std::max(time, std::min(latest->claimed_at, END_TIMESTAMP - 2) + 1);
 

@@ -124,3 +124,13 @@ def test_holes_all_over_the_log_do_not_lengthen_a_recovery(conn):
     seal_after = conn.value("SELECT setting::int FROM pg_settings WHERE name ~ 'seal_after'")
     assert longest < 1.5 * seal_after
     assert claim_range(conn, 1, 1701, key) == 1
+
+
+def test_toasted_keys_count_towards_a_seal(conn):
+    """Their rows fill few blocks of the log, but a recovery reads the keys too."""
+    create(conn, "key_type => 'text'")
+    conn.execute("SET advisory_ingest.seal_after = '1MB'")
+    key = "(SELECT string_agg(md5(i || '-' || j), '') FROM generate_series(1, 130) j)"
+    assert claim_range(conn, 1, 2000, key) == 2000
+    assert layout(conn).sealed_entries > 500
+    assert claim_range(conn, 1, 2001, key) == 1
