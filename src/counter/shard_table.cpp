@@ -14,15 +14,9 @@ HTAB *hints = nullptr; // lives in TopTransactionContext
 
 void remember_address(uint64 key, ItemPointerData address) {
     if (hints == nullptr) {
-        static MemoryContextCallback forget_hints{[](void *) { hints = nullptr; }, nullptr,
-                                                  nullptr};
-        HASHCTL control{};
-        control.keysize = sizeof(Hint::key);
-        control.entrysize = sizeof(Hint);
-        control.hcxt = TopTransactionContext;
-        hints = hash_create("advisory_ingest own shards", 16, &control,
-                            HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-        MemoryContextRegisterResetCallback(TopTransactionContext, &forget_hints);
+        on_reset(
+            TopTransactionContext, [](void *) { hints = nullptr; }, nullptr);
+        hints = create_hash_table<Hint, decltype(Hint::key)>(TopTransactionContext);
     }
     static_cast<Hint *>(hash_search(hints, &key, HASH_ENTER, nullptr))->address = address;
 }

@@ -69,11 +69,6 @@ bool is_held(const LockId &lock, LOCKMODE mode) {
     return compat::lock_held_by_me(lock.tag(), mode);
 }
 
-std::span<LockId> in_order(std::span<LockId> locks) {
-    std::ranges::sort(locks);
-    return locks.first(locks.size() - std::ranges::unique(locks).size());
-}
-
 int spare() {
     return max_locks_per_xact / 2 - kept_total();
 }

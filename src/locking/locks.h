@@ -59,9 +59,6 @@ LockAcquireResult try_acquire(const LockId &lock, LOCKMODE mode = ExclusiveLock)
 void release(const LockId &lock, LOCKMODE mode = ExclusiveLock);
 bool is_held(const LockId &lock, LOCKMODE mode = ExclusiveLock);
 
-// Sorts the locks into the one order in which everybody takes them, and drops repeats.
-std::span<LockId> in_order(std::span<LockId> locks);
-
 // How many more locks a step may take; at least 1.
 //
 // The lock table is one pool for the server. Counting its free slots would be slow and out of date

@@ -198,6 +198,18 @@ def test_a_restore_in_two_passes_keeps_every_answer(old, tmp_path, passes):
     check(copy)
 
 
+def brought_to_this_version(cluster, db, is_restored):
+    """The database after its update, or a copy from its dump."""
+    dump = db.run("pg_dump")
+    install_this_version(cluster)
+    if not is_restored:
+        db.execute(UPDATE)
+        return db
+    copy = cluster.create_database("copy", extension=False)
+    copy.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=dump)
+    return copy
+
+
 @pytest.mark.parametrize("is_restored", [False, True])
 def test_old_rejects_can_be_sent_again(old, is_restored):
     db = old.create_database()
@@ -207,13 +219,7 @@ def test_old_rejects_can_be_sent_again(old, is_restored):
            SELECT ingest_batch(ARRAY[1, NULL], ARRAY['1', '{"k": 3}'], 's'), ingest_rows('{"k": 2}', 's');
            ALTER TABLE t DROP CONSTRAINT closed"""
     )
-    dump = db.run("pg_dump")
-    install_this_version(old)
-    if is_restored:
-        db = old.create_database("copy", extension=False)
-        db.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=dump)
-    else:
-        db.execute(UPDATE)
+    db = brought_to_this_version(old, db, is_restored)
     assert db.rows("SELECT * FROM advisory_ingest.redrive('s')") == [(2, 0, 1)]
     assert db.rows("TABLE t") == [(1, 1), (2, {"k": 2})]
 
@@ -246,13 +252,7 @@ def test_keys_that_the_old_version_learned_are_not_replayed(old, is_restored):
     db.execute("CREATE TABLE t AS SELECT 1 AS k; SELECT advisory_ingest.create_stream('s', 't', '{k}')")
     since = db.value("SELECT clock_timestamp()")
     db.execute("SELECT claim_once(2, 's')")
-    dump = db.run("pg_dump")
-    install_this_version(old)
-    if is_restored:
-        db = old.create_database("copy", extension=False)
-        db.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=dump)
-    else:
-        db.execute(UPDATE)
+    db = brought_to_this_version(old, db, is_restored)
     forget = "SELECT advisory_ingest.forget_between(%s, 'infinity', 's')"
     with pytest.raises(psycopg.errors.InvalidParameterValue, match="may have been learned"):
         db.execute(forget, ["-infinity"])
