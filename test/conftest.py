@@ -6,7 +6,8 @@ from psycopg import sql
 from pgcluster import Cluster, Installation
 from pgcluster.installation import clean_up_when_terminated
 
-SETTINGS = {"max_prepared_transactions": 10}
+# Standbys have no slot, so a checkpoint could remove WAL that a slow one still needs.
+SETTINGS = {"max_prepared_transactions": 10, "wal_keep_size": "1GB"}
 
 
 def pytest_sessionstart():

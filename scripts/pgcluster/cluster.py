@@ -128,7 +128,7 @@ class Cluster:
     def start(self) -> None:
         """Returns once connections are accepted. The server that PG_CONFIG names runs under
         $SERVER_WRAPPER; another, such as a proxy, might not start under it."""
-        is_under_test = self.installation is Installation.default()
+        is_under_test = self.installation.build.is_for_tested_server
         wrapper = shlex.split(os.environ.get("SERVER_WRAPPER", "")) if is_under_test else []
         with open(self.log_file, "ab") as log:
             self._postmaster = subprocess.Popen(

@@ -17,6 +17,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 
 # These find the server's files relative to their own real path, so a link to them will not do.
 RELOCATED_PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_config", "pg_rewind", "pg_upgrade")
+FLAG_VARIABLES = ("PG_CXXFLAGS", "SHLIB_LINK")
 
 
 def scratch_directory() -> Path:
@@ -50,8 +51,13 @@ class Build:
         self.pg_config = str(pg_config or os.environ.get("PG_CONFIG", "pg_config"))
         self.version = self.config("version")
         self.major = int(self.version.split()[1][:2])
-        flags = [os.environ.get(name) for name in ("CXX", "PG_CXXFLAGS", "SHLIB_LINK")]
-        digest = hashlib.sha256(repr([self.config("bindir"), flags]).encode()).hexdigest()
+        bindir = self.config("bindir")
+        self.is_for_tested_server: bool = not pg_config or bindir == Build().config("bindir")
+        # A sanitizer's flags are for that server alone: another is started without its runtime.
+        left_out = () if self.is_for_tested_server else FLAG_VARIABLES
+        self._environment = {name: os.environ[name] for name in os.environ if name not in left_out}
+        flags = [self._environment.get(name) for name in ("CXX", *FLAG_VARIABLES)]
+        digest = hashlib.sha256(repr([bindir, flags]).encode()).hexdigest()
         self.directory = source / "build" / f"{self.major}-{digest[:6]}"
 
     def config(self, item: str) -> str:
@@ -80,7 +86,7 @@ class Build:
         ]
         with open(self.directory / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            environment = {**os.environ, "MAKEFLAGS": ""}
+            environment = {**self._environment, "MAKEFLAGS": ""}
             if status := subprocess.call(command, cwd=self.directory, env=environment):
                 raise SystemExit(status)  # make has said why
 

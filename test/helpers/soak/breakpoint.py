@@ -11,9 +11,10 @@ def can_trace():
 
 
 class Breakpoint:
-    """`with Breakpoint(...) as point` arms it."""
+    """`with Breakpoint(...) as point` arms it. The function must be called from another source file,
+    or the compiler may inline it."""
 
-    def __init__(self, connection, function, *, skip=0, instructions=0):
+    def __init__(self, connection, function, *, skip=0, instructions=0, on_return=False):
         self._function = function
         self._commands = [
             "set auto-solib-add off",
@@ -25,7 +26,7 @@ class Breakpoint:
             "shell echo @armed",
             "continue",
             "delete",
-            f"nexti {instructions}",
+            "finish" if on_return else f"nexti {instructions}",
             "info symbol $pc",
             "shell echo @stopped; read -r line",
         ]
