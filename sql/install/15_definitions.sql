@@ -20,7 +20,7 @@ COMMENT ON FUNCTION advisory_ingest.definitions IS
 CREATE FUNCTION advisory_ingest.unchanged() RETURNS interval
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'ledger_unchanged';
 COMMENT ON FUNCTION advisory_ingest.unchanged IS
-    'The default for "remember" in the alter functions, where null means for ever.';
+    'Internal: the default for "remember" in the alter functions, where null means for ever.';
 
 CREATE FUNCTION advisory_ingest.lock_for_grant(kind text, name text, role name) RETURNS regclass
     LANGUAGE c AS 'MODULE_PATHNAME', 'ledger_lock_definition';

@@ -44,7 +44,7 @@ COMMENT ON FUNCTION advisory_ingest.always_fires IS 'internal: whether a guard''
 
 -- A function that the key calls may call others, which the catalogs do not show. A change to those
 -- is seen only by the REINDEX that has to follow it.
-CREATE FUNCTION advisory_ingest.key_fingerprint(index regclass) RETURNS text
+CREATE FUNCTION advisory_ingest.key_basis(index regclass) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     WITH RECURSIVE used AS (
         SELECT * FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = index
@@ -70,12 +70,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
                             WHERE refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))
               ORDER BY 1)) COLLATE "C", 0))
 $$;
-COMMENT ON FUNCTION advisory_ingest.key_fingerprint IS
+COMMENT ON FUNCTION advisory_ingest.key_basis IS
     'internal: changes when a function, collation or row type may have made an index''s keys equal';
 
 -- No dump has its rows. Without one a guard is merely unchecked.
 -- @since 0.2.0
-CREATE TABLE advisory_ingest.clean_ups (guard oid, backend int, fingerprint text, keys_left bigint) USING heap;
+CREATE TABLE advisory_ingest.clean_ups (guard oid, backend int, key_basis text, keys_left bigint) USING heap;
 -- @since 0.2.0
 ALTER TABLE advisory_ingest.clean_ups REPLICA IDENTITY FULL;
 COMMENT ON TABLE advisory_ingest.clean_ups IS
@@ -92,7 +92,7 @@ SELECT t.tgrelid::regclass AS target, t.tgname AS trigger_name, t.oid AS trigger
        g.index::name COLLATE "C" AS index_name, i.indexrelid::regclass AS index,
        g.on_duplicate COLLATE "C" AS on_duplicate, g.nulls_distinct,
        (SELECT min(keys_left) FROM advisory_ingest.clean_ups WHERE guard = t.oid
-          AND fingerprint = (SELECT advisory_ingest.key_fingerprint(i.indexrelid))) AS keys_left
+          AND key_basis = (SELECT advisory_ingest.key_basis(i.indexrelid))) AS keys_left
 FROM pg_depend d
 JOIN pg_trigger t ON t.oid = d.objid AND t.tgparentid = 0
 JOIN advisory_ingest.guards_of(t.tgrelid) g ON g.trigger = t.tgname

@@ -27,7 +27,7 @@ BEGIN
     ELSIF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
         RAISE invalid_transaction_state USING
             MESSAGE = 'remove_duplicates needs the isolation level READ COMMITTED',
-            DETAIL = 'It has to see the children that a row gains while it runs.';
+            DETAIL = 'It has to see the references to a row that are added while it runs.';
     ELSIF EXISTS (SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
                   WHERE inhparent = target AND NOT c.relispartition) THEN
         RAISE feature_not_supported USING
@@ -55,7 +55,9 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.start_clean_up IS
     'internal: lists the duplicated keys in a temporary table, and counts them';
 
--- Later runs add to the same archive, as long as it has the table's owner and columns.
+-- Later runs add to the same archive, as long as it has the table's owner and columns. Two tables can
+-- lead to one name, and only the comment tells their archives apart in a dump of 0.1.0. An archive
+-- whose comment has changed is left as it is, and a new one is begun.
 CREATE FUNCTION advisory_ingest.archive_for(index regclass) RETURNS regclass
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -208,7 +210,7 @@ BEGIN
         IF advisory_ingest.run_as_owner(foreign_key.child_table, foreign_key.find_child, 'pg_catalog, pg_temp') > 0 THEN
             RAISE foreign_key_violation USING
                 MESSAGE = format('%s refers to a duplicate', foreign_key.description),
-                HINT = 'With repoint => true, children move to the row that is kept.';
+                HINT = 'With repoint => true, references move to the row that is kept.';
         END IF;
     END LOOP;
 END

@@ -23,20 +23,6 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'advisory_ingest_cold_updates';
 COMMENT ON FUNCTION advisory_ingest.cold_updates IS
     'internal: a sample of the recent updates that were not HOT';
 
-CREATE FUNCTION advisory_ingest.table_facts(target oid)
-RETURNS TABLE (relation regclass, updates bigint, hot_updates bigint, live_rows bigint,
-               dead_rows bigint, fillfactor integer)
-LANGUAGE sql ROWS 5 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT c.oid, pg_stat_get_tuples_updated(c.oid), pg_stat_get_tuples_hot_updated(c.oid),
-           pg_stat_get_live_tuples(c.oid), pg_stat_get_dead_tuples(c.oid),
-           coalesce((SELECT option_value::numeric FROM pg_options_to_table(c.reloptions)
-                     WHERE option_name = 'fillfactor'), 100)
-    FROM advisory_ingest.with_partitions(target) t JOIN pg_class c ON c.oid = t
-    WHERE c.relkind <> 'p'
-$$;
-COMMENT ON FUNCTION advisory_ingest.table_facts IS
-    'internal: the statistics of a table, or of each of its partitions';
-
 CREATE FUNCTION advisory_ingest.index_facts(target oid)
 RETURNS TABLE (index regclass, relation regclass, method name, is_partitioned boolean,
                keys text[], predicate text,

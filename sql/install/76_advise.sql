@@ -4,11 +4,17 @@
 CREATE FUNCTION advisory_ingest.findings(target regclass)
 RETURNS TABLE (rank integer, finding text, detail text, fix text)
 LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-WITH bar AS (
+WITH minimum AS (
     -- Fewer rows than this say nothing, and a smaller share of a sample is no cause.
     SELECT 1000 AS rows, 0.2 AS share
 ), tables AS MATERIALIZED (
-    SELECT * FROM advisory_ingest.table_facts(target)
+    SELECT c.oid::regclass AS relation,
+           pg_stat_get_tuples_updated(c.oid) AS updates, pg_stat_get_tuples_hot_updated(c.oid) AS hot_updates,
+           pg_stat_get_live_tuples(c.oid) AS live_rows, pg_stat_get_dead_tuples(c.oid) AS dead_rows,
+           coalesce((SELECT option_value::numeric FROM pg_options_to_table(c.reloptions)
+                     WHERE option_name = 'fillfactor'), 100)::integer AS fillfactor
+    FROM advisory_ingest.with_partitions(target) t JOIN pg_class c ON c.oid = t
+    WHERE c.relkind <> 'p'
 ), indexes AS MATERIALIZED (
     SELECT * FROM advisory_ingest.index_facts(target)
 ), cold AS (
@@ -18,7 +24,7 @@ WITH bar AS (
            -- The statement's snapshot keeps old row versions from being pruned meanwhile.
            format('SELECT a.* FROM pg_sleep(2), LATERAL advisory_ingest.advise(%L) a;', relation)
                AS look_again
-    FROM tables t, bar WHERE updates >= bar.rows AND hot_updates < updates / 2
+    FROM tables t, minimum WHERE updates >= minimum.rows AND hot_updates < updates / 2
 ), sample AS MATERIALIZED (
     SELECT relation, left_page, count(*) AS updates,
            advisory_ingest.quoted_columns(relation, changed_columns) AS changed
@@ -29,10 +35,10 @@ WITH bar AS (
 ), changing AS (
     -- For each index, those of its columns that a good part of the sampled updates changed.
     SELECT i.index, name
-    FROM indexes i JOIN covers c USING (index) JOIN sample s ON s.relation = c.relation, bar,
+    FROM indexes i JOIN covers c USING (index) JOIN sample s ON s.relation = c.relation, minimum,
          LATERAL (SELECT DISTINCT unnest(i.searched_columns || i.included_columns)) n (name)
-    GROUP BY i.index, name, bar.share
-    HAVING sum(s.updates) FILTER (WHERE name = ANY (s.changed)) >= bar.share * sum(s.updates)
+    GROUP BY i.index, name, minimum.share
+    HAVING sum(s.updates) FILTER (WHERE name = ANY (s.changed)) >= minimum.share * sum(s.updates)
 ), blocking AS (
     SELECT i.*, c.names, c.names && i.searched_columns AS in_key,
            format('%s They change %s, which index %s %s.',
@@ -50,10 +56,10 @@ WITH bar AS (
         USING (index)
 ), crowded AS (
     -- Where no old versions are left to look at, room is the one cure that can do no harm.
-    SELECT c.* FROM cold c, bar
+    SELECT c.* FROM cold c, minimum
     WHERE fillfactor > 90
       AND (SELECT coalesce(sum(s.updates) FILTER (WHERE left_page AND changed = '{}'), 0)
-                  >= bar.share * coalesce(sum(s.updates), 0)
+                  >= minimum.share * coalesce(sum(s.updates), 0)
            FROM sample s WHERE s.relation = c.relation)
 ), redundant AS (
     SELECT DISTINCT ON (i.index) i.*, wider.index AS wider
@@ -125,8 +131,8 @@ SELECT 7, 'unused index',
               'Make sure that it is not new, and that no standby or rare job needs it.',
               index, size, writes),
        drop_statement
-FROM indexes, bar
-WHERE scans = 0 AND writes >= bar.rows AND NOT must_stay AND NOT serves_foreign_key
+FROM indexes, minimum
+WHERE scans = 0 AND writes >= minimum.rows AND NOT must_stay AND NOT serves_foreign_key
   AND index NOT IN (SELECT index FROM redundant)
   -- It is about to take over another's work.
   AND index NOT IN (SELECT wider FROM redundant WHERE scans > 0 OR serves_foreign_key)
@@ -137,7 +143,7 @@ SELECT 8, 'dead rows',
        format('%s has %s dead rows beside %s live ones. If VACUUM leaves them, an old transaction '
               'or replication slot still needs them.', relation, dead_rows, live_rows),
        format('VACUUM (ANALYZE) %s;', relation)
-FROM tables, bar WHERE dead_rows >= bar.rows AND dead_rows > bar.share * live_rows
+FROM tables, minimum WHERE dead_rows >= minimum.rows AND dead_rows > minimum.share * live_rows
 $$;
 COMMENT ON FUNCTION advisory_ingest.findings IS 'internal: the findings of advise, unsorted';
 

@@ -12,33 +12,12 @@ COMMENT ON TABLE advisory_ingest.shard IS 'This database''s place behind a proxy
 GRANT SELECT ON advisory_ingest.shard TO PUBLIC;
 SELECT pg_extension_config_dump('advisory_ingest.shard', '');
 
-CREATE FUNCTION advisory_ingest.require_no_keys() RETURNS void
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    ledger record;
-    has_rows boolean;
-BEGIN
-    FOR ledger IN
-        SELECT kind, name, storage
-        FROM advisory_ingest.definitions(), unnest(ARRAY[log, shard_table]) storage WHERE storage IS NOT NULL
-    LOOP
-        EXECUTE format('SELECT EXISTS (TABLE %s)', ledger.storage) INTO has_rows;
-        IF has_rows THEN
-            RAISE object_not_in_prerequisite_state USING
-                MESSAGE = format('%s "%s" already holds keys', ledger.kind, ledger.name),
-                DETAIL = 'Most of them belong to other shards, which would accept them again.',
-                HINT = 'Start with empty shards, and send the old events through the proxy.';
-        END IF;
-    END LOOP;
-END
-$$;
-COMMENT ON FUNCTION advisory_ingest.require_no_keys IS
-    'Internal: refuses a database whose streams or counters have been used.';
-
 CREATE FUNCTION advisory_ingest.become_shard(number integer, shards integer) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     place advisory_ingest.shard;
+    ledger record;
+    has_rows boolean;
 BEGIN
     IF number IS NULL OR shards IS NULL THEN
         RAISE null_value_not_allowed USING MESSAGE = 'arguments "number" and "shards" must not be null';
@@ -49,7 +28,18 @@ BEGIN
     END IF;
     INSERT INTO advisory_ingest.shard VALUES (number, shards) ON CONFLICT DO NOTHING;
     IF FOUND AND shards > 1 THEN
-        PERFORM advisory_ingest.require_no_keys();
+        FOR ledger IN
+            SELECT kind, name, storage
+            FROM advisory_ingest.definitions(), unnest(ARRAY[log, shard_table]) storage WHERE storage IS NOT NULL
+        LOOP
+            EXECUTE format('SELECT EXISTS (TABLE %s)', ledger.storage) INTO has_rows;
+            IF has_rows THEN
+                RAISE object_not_in_prerequisite_state USING
+                    MESSAGE = format('%s "%s" already holds keys', ledger.kind, ledger.name),
+                    DETAIL = 'Most of them belong to other shards, which would accept them again.',
+                    HINT = 'Start with empty shards, and send the old events through the proxy.';
+            END IF;
+        END LOOP;
     END IF;
     SELECT * INTO place FROM advisory_ingest.shard;
     IF (place.number, place.shards) <> (number, shards) THEN
@@ -62,11 +52,16 @@ $$;
 COMMENT ON FUNCTION advisory_ingest.become_shard IS
     'Gives this database its place behind a proxy, for good. Shards are numbered from 0.';
 
-CREATE FUNCTION advisory_ingest.require_own_hashes(hashes integer[]) RETURNS void
-    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- A counter is routed by the first column of its key, the product.
+CREATE FUNCTION advisory_ingest.routed_keys(kind text, name text, keys text[], hashes integer[])
+    RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
 DECLARE
+    field CONSTANT text := $re$(?:"(?:[^"\\]|\\.)*"|\\.|[^,"\\])*$re$;
     place advisory_ingest.shard;
     hash integer;
+    part record;
+    not_decimal text;
 BEGIN
     SELECT * INTO place FROM advisory_ingest.shard;
     IF NOT FOUND THEN
@@ -82,21 +77,7 @@ BEGIN
                 HINT = 'The proxy must list every shard once, in the order of their numbers.';
         END IF;
     END LOOP;
-END
-$$;
-COMMENT ON FUNCTION advisory_ingest.require_own_hashes IS
-    'Internal: refuses keys that a proxy should have sent to another shard.';
 
--- A counter is routed by the first column of its key, the product.
-CREATE FUNCTION advisory_ingest.routed_keys(kind text, name text, keys text[], hashes integer[])
-    RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    field CONSTANT text := $re$(?:"(?:[^"\\]|\\.)*"|\\.|[^,"\\])*$re$;
-    part record;
-    not_decimal text;
-BEGIN
-    PERFORM advisory_ingest.require_own_hashes(hashes);
     FOR part IN
         SELECT k.number, k.type, (SELECT collisdeterministic FROM pg_collation WHERE oid = k.id) AS is_exact
         FROM advisory_ingest.definitions(kind, name) d,

@@ -8,10 +8,8 @@ namespace advisory_ingest {
 namespace {
 
 // Much of the database's DDL comes here, so plans are kept.
-Statement &kept(Statement *&statement, const char *sql) {
-    if (statement == nullptr)
-        statement = in_context(TopMemoryContext, [&] { return Statement::make(sql, {}); });
-    return *statement;
+Statement *make_kept(const char *sql) {
+    return in_context(TopMemoryContext, [&] { return Statement::make(sql, {}); });
 }
 
 // One command can run others, as ADD COLUMN does for a sequence.
@@ -45,12 +43,11 @@ Oid altered_object(const Node *command) {
         OidIsValid(table) && is_locked_for_ddl(table) && compat::owns_relation(table, GetUserId()))
         return table;
 
-    static Statement *query = nullptr;
+    static Statement *query =
+        make_kept("SELECT objid, command FROM pg_catalog.pg_event_trigger_ddl_commands()");
     Oid object = InvalidOid;
     with_spi([&] {
-        const uint64 rows =
-            kept(query, "SELECT objid, command FROM pg_catalog.pg_event_trigger_ddl_commands()")
-                .run({}, {.read_only = true});
+        const uint64 rows = query->run({}, {.read_only = true});
         for (uint64 row = 0; row < rows; row++)
             if (is_copy_of(command, result_field(row, 1).value_or(0)))
                 object = DatumGetObjectId(result_field(row, 0).value_or(0));
@@ -69,12 +66,11 @@ Oid attached_partition(Oid parent, const AlterTableCmd &action) {
 }
 
 Vector<DroppedObject> dropped_objects() {
-    static Statement *query = nullptr;
+    static Statement *query = make_kept("SELECT object_type, objid, original, address_names"
+                                        " FROM pg_catalog.pg_event_trigger_dropped_objects()");
     Vector<DroppedObject> objects;
     with_spi([&] {
-        const uint64 rows = kept(query, "SELECT object_type, objid, original, address_names FROM "
-                                        "pg_catalog.pg_event_trigger_dropped_objects()")
-                                .run({}, {.read_only = true});
+        const uint64 rows = query->run({}, {.read_only = true});
         for (uint64 row = 0; row < rows; row++) {
             const auto field = [&](int column) { return result_field(row, column).value_or(0); };
             const std::string_view type = TextDatumGetCString(field(0));

@@ -34,7 +34,7 @@ void GuardDefinition::begin_clean_up() const {
                  "  SELECT ctid FROM advisory_ingest.clean_ups"
                  "  WHERE guard NOT IN (SELECT oid FROM pg_trigger) FOR UPDATE SKIP LOCKED))"
                  " INSERT INTO advisory_ingest.clean_ups"
-                 " SELECT $1, pg_backend_pid(), advisory_ingest.key_fingerprint(index)"
+                 " SELECT $1, pg_backend_pid(), advisory_ingest.key_basis(index)"
                  " FROM advisory_ingest.guard_definitions"
                  " WHERE trigger_oid = $1 AND advisory_ingest.always_fires(index, trigger_name)");
 }

@@ -4,10 +4,7 @@
 
 namespace advisory_ingest {
 
-namespace {
-
-// Nothing if it is no inlet, or is gone.
-std::optional<InletDefinition> find_inlet(Oid relation) {
+std::optional<InletDefinition> InletDefinition::find(Oid relation) {
     HeapTuple row = SearchSysCacheCopy1(FOREIGNTABLEREL, ObjectIdGetDatum(relation));
     if (row == nullptr || fields_of<FormData_pg_foreign_table>(row).ftserver !=
                               get_foreign_server_oid(inlet_server, false))
@@ -22,10 +19,8 @@ std::optional<InletDefinition> find_inlet(Oid relation) {
     return inlet;
 }
 
-} // namespace
-
 InletDefinition InletDefinition::of(Oid relation) {
-    if (const std::optional<InletDefinition> inlet = find_inlet(relation))
+    if (const std::optional<InletDefinition> inlet = find(relation))
         return *inlet;
     const char *name = get_rel_name(relation);
     ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
@@ -37,7 +32,7 @@ Vector<InletDefinition> InletDefinition::of_stream(const LedgerDefinition &strea
                                0};
     Vector<InletDefinition> inlets;
     for (const Oid table : dependents_of(server, RelationRelationId))
-        if (const std::optional<InletDefinition> inlet = find_inlet(table);
+        if (const std::optional<InletDefinition> inlet = find(table);
             inlet && strcmp(inlet->stream, stream.name) == 0 &&
             owner_of(table) == owner_of(stream.pages))
             inlets.push_back(*inlet);

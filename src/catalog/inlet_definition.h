@@ -12,6 +12,8 @@ struct InletDefinition {
     const char *stream = "";
     bool is_raw = false;
 
+    // Nothing if the relation is no inlet, or is gone.
+    static std::optional<InletDefinition> find(Oid relation);
     // Raises unless the relation is an inlet.
     static InletDefinition of(Oid relation);
     // Those that have the stream's owner. Anybody can make one for a stream by hand, and it then

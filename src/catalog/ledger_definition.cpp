@@ -70,6 +70,14 @@ Oid LedgerName::find(const char *part) const {
                : InvalidOid;
 }
 
+void LedgerName::require_owner(Oid pages) const {
+    if (!OidIsValid(pages))
+        raise_unknown();
+    if (!compat::owns_relation(pages, GetUserId()))
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("must be owner of %s \"%s\"", kind, name));
+}
+
 void LedgerName::raise_unknown() const {
     ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
             errmsg("%s \"%s\" does not exist", kind, name),

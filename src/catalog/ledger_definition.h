@@ -33,6 +33,8 @@ struct LedgerName {
     }
     // InvalidOid if there is no such relation. Takes no lock, and needs no right.
     Oid find(const char *part) const;
+    // Raises unless that table of pages exists, and is the caller's.
+    void require_owner(Oid pages) const;
     [[noreturn]] void raise_unknown() const;
     [[noreturn]] void raise_unusable(const char *reason) const;
 };

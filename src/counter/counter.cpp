@@ -13,18 +13,15 @@ constexpr const char *kind = "counter";
 // What is sure to fit in a B-tree entry.
 constexpr size_t max_product_bytes = 2600;
 
-[[noreturn]] void raise_unusable(const char *name, const char *reason) {
-    LedgerName{kind, name}.raise_unusable(reason);
-}
-
 [[noreturn]] void raise_wrong_log(const char *name) {
-    raise_unusable(name, "Its key log must have the columns that it was made with.");
+    LedgerName{kind, name}.raise_unusable(
+        "Its key log must have the columns that it was made with.");
 }
 
 [[noreturn]] void raise_wrong_table(const Counter &counter, const CounterTable &table,
                                     const char *requirement) {
-    raise_unusable(counter.subject.name,
-                   psprintf("Its table of %s must %s", table.contents, requirement));
+    LedgerName{kind, counter.subject.name}.raise_unusable(
+        psprintf("Its table of %s must %s", table.contents, requirement));
 }
 
 constexpr const char *have_one_index =
@@ -99,20 +96,10 @@ CounterTable describe_table(const char *contents, Oid id, int key_columns,
         Statement::make(psprintf("DELETE FROM %s WHERE ctid = $1 RETURNING ctid", name), {TIDOID})};
 }
 
-CounterTable describe_holds(Oid id, KeyShape shape, Dependencies &dependencies) {
-    dependencies.add(id);
-    return describe_table("holds", id, 3,
-                          {getBaseType(shape.columns[0].type), TIMESTAMPTZOID, INT8OID,
-                           getBaseType(shape.columns[1].type), INT8OID, INT8OID});
-}
-
 // The primary key has the type's default ordering.
 FmgrInfo *comparison(const TypeCacheEntry &type, int16 strategy) {
-    auto *function = create<FmgrInfo>();
-    fmgr_info(get_opcode(get_opfamily_member(type.btree_opf, type.btree_opintype,
-                                             type.btree_opintype, strategy)),
-              function);
-    return function;
+    return look_up_function(get_opcode(
+        get_opfamily_member(type.btree_opf, type.btree_opintype, type.btree_opintype, strategy)));
 }
 
 Counter *load(LedgerName wanted, Dependencies &dependencies) {
@@ -151,8 +138,12 @@ Counter *load(LedgerName wanted, Dependencies &dependencies) {
     counter.product = shape.columns[0];
     counter.request = shape.columns[1];
     counter.shard_table = describe_table("shards", table_id, 2, {product_type, INT4OID, INT8OID});
-    if (bounded)
-        counter.hold_table = describe_holds(definition.held, shape, dependencies);
+    if (bounded) {
+        dependencies.add(definition.held);
+        counter.hold_table = describe_table("holds", definition.held, 3,
+                                            {product_type, TIMESTAMPTZOID, INT8OID,
+                                             getBaseType(counter.request.type), INT8OID, INT8OID});
+    }
     check_table(counter, counter.shard_table);
     check_collations(counter);
 
@@ -208,20 +199,6 @@ const CounterTable &Counter::lock_holds(LOCKMODE mode) const {
 const Counter &Counter::named(Datum name) {
     require_coordinator();
     return cached_by_name<Counter>(kind, name, load);
-}
-
-void Counter::require_read_right() const {
-    if (pg_class_aclcheck(shard_table.id, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
-        raise_permission_denied(subject);
-}
-
-void Counter::require_bounded() const {
-    if (!bounded)
-        ereport(
-            ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-            errmsg("counter \"%s\" is not bounded", subject.name),
-            errhint(
-                "Takes, holds and releases need a counter that was created with bounded => true."));
 }
 
 const LedgerStorage &Counter::storage() const {

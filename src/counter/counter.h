@@ -71,11 +71,9 @@ struct Counter {
     // Locks it against being dropped. The caller checks rights.
     static const Counter &named(Datum name);
 
-    void require_read_right() const;
-    void require_bounded() const;
     // Locks the ledger, which reading a total does not need.
     const LedgerStorage &storage() const;
-    // Likewise, as most takes do not need it.
+    // Locks the table of holds, which most takes do not need.
     const CounterTable &lock_holds(LOCKMODE mode) const;
 
     // Raises unless the index is the table's primary key, or the copy of it that REINDEX

@@ -2,7 +2,6 @@
 #include "counter/counter.h"
 #include "counter/counter_tables.h"
 #include "ledger/ledger_setup.h"
-#include "ledger/reset.h"
 #include "server/catalog.h"
 
 namespace advisory_ingest {

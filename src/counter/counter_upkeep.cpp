@@ -42,7 +42,7 @@ void fold(ShardTable &table, Datum product) {
     table.update(product, survivor, value);
 }
 
-// Both return how many rows the last look showed.
+// This and remove_holds() return how many rows they found, locked or not.
 size_t remove_shards(ShardTable &table, std::span<const Shard> shards) {
     for (const Shard &shard : shards)
         if (const std::optional<Shard> latest = table.lock_latest(shard))
@@ -58,10 +58,8 @@ size_t remove_holds(ShardTable &table, Datum product) {
     });
     for (const Hold &hold : holds) {
         CHECK_FOR_INTERRUPTS();
-        if (table.holds().lock_version(hold, LockWaitBlock))
+        if (table.holds().lock_unless_changed(hold))
             table.holds().remove(hold);
-        else if (IsolationUsesXactSnapshot())
-            table.raise_serialization_failure();
     }
     return holds.size();
 }
@@ -131,7 +129,7 @@ int64 drop_products(const Counter &counter, const Argument &products) {
             });
         MemoryContextDelete(scratch);
     });
-    note_drops(counter, {dropped.data(), dropped.size()});
+    note_drops(counter, dropped);
     return static_cast<int64>(dropped.size());
 }
 

@@ -19,10 +19,6 @@ bool add_to_row(ShardTable &table, const Line &line, int32 number) {
     return true;
 }
 
-LockId ownership_of(const Counter &counter, int32 number) {
-    return {LockKind::counter_shard, counter.subject.relation, static_cast<uint32>(number)};
-}
-
 bool add_as_owner(ShardTable &table, const Line &line, int32 number) {
     const Counter &counter = table.counter();
     const int32 row_number = counter.bounded ? max_shards + number : number;
@@ -30,7 +26,8 @@ bool add_as_owner(ShardTable &table, const Line &line, int32 number) {
         ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
                 errmsg("counter \"%s\" has no free shard", counter.subject.name));
 
-    const LockId ownership = ownership_of(counter, number);
+    const LockId ownership{LockKind::counter_shard, counter.subject.relation,
+                           static_cast<uint32>(number)};
     const bool was_owned = locks::is_held(ownership);
     if (!was_owned) {
         if (locks::try_acquire(ownership) == LOCKACQUIRE_NOT_AVAIL)
@@ -65,18 +62,6 @@ void add(ShardTable &table, const Line &line) {
     }
 }
 
-void check_total(ShardTable &table, Datum product) {
-    constexpr Total most_in_small_shards = Total{max_small_value} * first_large_shard;
-    const Counter &counter = table.counter();
-    if (fits_bigint(counter.initial + most_in_small_shards) &&
-        fits_bigint(counter.initial - most_in_small_shards) && !table.has_large_shard(product))
-        return;
-    table.look_again();
-    const TotalRange range = table.possible_totals(product);
-    if (!fits_bigint(range.least) || !fits_bigint(range.greatest))
-        counter.raise_overflow(product);
-}
-
 } // namespace
 
 void deposit(ShardTable &table, std::span<const Line> lines) {
@@ -85,7 +70,7 @@ void deposit(ShardTable &table, std::span<const Line> lines) {
     for (const Line &line : lines)
         in_scratch(scratch, [&] {
             add(table, line);
-            check_total(table, line.product);
+            table.check_total(line.product);
         });
     MemoryContextDelete(scratch);
 }

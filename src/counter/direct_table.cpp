@@ -69,6 +69,17 @@ void DirectTable::scan_latest(const Filter &filter, FunctionRef<bool()> visit) {
         filter, [&] { return !table_tuple_satisfies_snapshot(table_, slot_, latest_) || visit(); });
 }
 
+void DirectTable::scan_possible(const Filter &filter, FunctionRef<void(bool)> visit) {
+    scan_versions(filter, [&] {
+        const TransactionId writer = current_version().writer;
+        const bool is_current = table_tuple_satisfies_snapshot(table_, slot_, latest_);
+        if (is_current ||
+            (!TransactionIdIsCurrentTransactionId(writer) && XidInMVCCSnapshot(writer, latest_)))
+            visit(is_current);
+        return true;
+    });
+}
+
 RowVersion DirectTable::current_version() const {
     slot_getallattrs(slot_);
     HeapTupleHeader header = ExecFetchSlotHeapTuple(slot_, false, nullptr)->t_data;
@@ -86,9 +97,18 @@ TM_Result DirectTable::lock(const RowVersion &row, LockWaitPolicy wait, uint8 fl
 }
 
 // The header was read without the page's lock, so this is a guess and only chooses what to try.
-bool DirectTable::seems_busy(const RowVersion &row) const {
-    return TransactionIdIsNormal(row.locker) && !TransactionIdIsCurrentTransactionId(row.locker) &&
-           XidInMVCCSnapshot(row.locker, latest_);
+bool DirectTable::lock_if_free(const RowVersion &row) {
+    const bool seems_busy = TransactionIdIsNormal(row.locker) &&
+                            !TransactionIdIsCurrentTransactionId(row.locker) &&
+                            XidInMVCCSnapshot(row.locker, latest_);
+    return !seems_busy && lock_version(row, LockWaitSkip);
+}
+
+bool DirectTable::lock_unless_changed(const RowVersion &row) {
+    const bool locked = lock_version(row, LockWaitBlock);
+    if (!locked && IsolationUsesXactSnapshot())
+        raise_serialization_failure();
+    return locked;
 }
 
 bool DirectTable::lock_version(const RowVersion &row, LockWaitPolicy wait) {

@@ -19,14 +19,13 @@ class DirectTable {
 public:
     const Counter &counter() const { return counter_; }
 
-    // Whether another transaction held the row at the last look. Much cheaper than a failed lock.
-    bool seems_busy(const RowVersion &row) const;
     // Locks that version, or nothing if it is no longer the latest. Above READ COMMITTED, one that
     // is newer than the snapshot is never locked: we would see both our update and an old version.
     bool lock_version(const RowVersion &row, LockWaitPolicy wait);
-    bool lock_if_free(const RowVersion &row) {
-        return !seems_busy(row) && lock_version(row, LockWaitSkip);
-    }
+    // Does not try a row that another transaction held at the last look: a failed lock costs more.
+    bool lock_if_free(const RowVersion &row);
+    // Waits for the row. Above READ COMMITTED, raises instead of returning false.
+    bool lock_unless_changed(const RowVersion &row);
     // The caller has locked it.
     void remove(const RowVersion &row);
 
@@ -52,10 +51,12 @@ protected:
         return Filter().product(counter_, BTEqualStrategyNumber, product);
     }
 
-    // Goes on while visit() returns true. That finds the row in the slot, and may lock it.
+    // These go on while visit() returns true. It finds the row in the slot, and may lock it.
     void scan(Filter filter, Snapshot snapshot, FunctionRef<bool()> visit);
     void scan_versions(const Filter &filter, FunctionRef<bool()> visit);
     void scan_latest(const Filter &filter, FunctionRef<bool()> visit);
+    // Calls visit(whether the last look shows it) for each version that is or may become current.
+    void scan_possible(const Filter &filter, FunctionRef<void(bool)> visit);
 
     // Of the row in the slot, whose fields can be read afterwards.
     RowVersion current_version() const;

@@ -10,7 +10,7 @@ void lock_drops(const Counter &counter, LOCKMODE mode) {
         locks::count_kept(1);
 }
 
-std::span<const Verdict> drops_of(Ledger &ledger, Keys takes) {
+std::span<const KeyStatus> drops_of(Ledger &ledger, Keys takes) {
     const Keys products = Keys::make(takes.size(), 1);
     for (size_t i = 0; i < takes.size(); i++)
         products[i][0] = takes[i][0];
@@ -18,7 +18,7 @@ std::span<const Verdict> drops_of(Ledger &ledger, Keys takes) {
 }
 
 // The second keys of those takes whose products have been dropped.
-Keys second_keys(Keys takes, std::span<const Verdict> drops) {
+Keys second_keys(Keys takes, std::span<const KeyStatus> drops) {
     const Keys keys = takes.those([&](size_t i) { return drops[i].was_known; });
     for (size_t i = 0; i < keys.size(); i++)
         keys[i].back() = CharGetDatum(static_cast<char>(RequestKind::take_after_drop));
@@ -47,9 +47,9 @@ void note_drops(const Counter &counter, std::span<Datum> products) {
 }
 
 void note_takes(Ledger &ledger, Keys takes) {
-    const std::span<const Verdict> drops = drops_of(ledger, takes);
+    const std::span<const KeyStatus> drops = drops_of(ledger, takes);
     Vector<int64> marks;
-    for (const Verdict &drop : drops)
+    for (const KeyStatus &drop : drops)
         if (drop.was_known)
             marks.push_back(drop.mark);
     if (!marks.empty())
@@ -57,9 +57,9 @@ void note_takes(Ledger &ledger, Keys takes) {
 }
 
 bool was_dropped_since(ShardTable &table, Ledger &ledger, Keys take) {
-    const std::span<const Verdict> drops = drops_of(ledger, take);
+    const std::span<const KeyStatus> drops = drops_of(ledger, take);
     if (drops[0].was_known) {
-        const Verdict seen_by_take = ledger.peek(second_keys(take, drops))[0];
+        const KeyStatus seen_by_take = ledger.peek(second_keys(take, drops))[0];
         return !seen_by_take.was_known || seen_by_take.mark != drops[0].mark;
     }
     // Every take leaves a row. The drops of 0.1.0 left no key.

@@ -27,6 +27,12 @@ Total HoldTable::expired_units(Datum product, Snapshot snapshot) {
     return units;
 }
 
+Total HoldTable::possible_units(Datum product) {
+    Total units = 0;
+    scan_possible(rows_of(product), [&](bool) { units += current_hold().amount; });
+    return units;
+}
+
 std::optional<Hold> HoldTable::find(Key key, TimestampTz deadline) {
     const KeyColumn &request = counter_.request;
     std::optional<Hold> found;

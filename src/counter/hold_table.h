@@ -19,8 +19,10 @@ public:
 
     // As a query with that snapshot would see it.
     Total expired_units(Datum product, Snapshot snapshot);
+    // Of all its holds, with those of open transactions.
+    Total possible_units(Datum product);
 
-    // These show what the shards' last look does. The key is that of a take.
+    // These use the snapshot of ShardTable::look_again(). The key is that of a take.
     std::optional<Hold> find(Key key, TimestampTz deadline);
     // Goes on while visit returns true. The latest come first, since the entries of those that have
     // gone lie behind them until a vacuum.

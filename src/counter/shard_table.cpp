@@ -191,7 +191,15 @@ bool ShardTable::has_large_shard(Datum product) {
     return found;
 }
 
-TotalRange ShardTable::possible_totals(Datum product) {
+void ShardTable::check_total(Datum product) {
+    constexpr Total most_in_small_shards = Total{max_small_value} * first_large_shard;
+    if (fits_bigint(counter_.initial + most_in_small_shards) &&
+        fits_bigint(counter_.initial - most_in_small_shards) && !has_large_shard(product))
+        return;
+
+    if (counter_.bounded)
+        open_holds();
+    look_again();
     struct Row {
         int32 number;
         int64 least;
@@ -199,26 +207,23 @@ TotalRange ShardTable::possible_totals(Datum product) {
         bool exists; // whatever becomes of open transactions
     };
     Vector<Row> rows;
-    scan_versions(rows_of(product), [&] {
+    scan_possible(rows_of(product), [&](bool is_current) {
         const Shard shard = current_shard();
-        const bool is_current = table_tuple_satisfies_snapshot(table_, slot_, snapshot_);
-        if (!is_current && (TransactionIdIsCurrentTransactionId(shard.writer) ||
-                            !XidInMVCCSnapshot(shard.writer, snapshot_)))
-            return true;
         if (rows.empty() || rows.back().number != shard.number)
             rows.push_back({shard.number, shard.value, shard.value, false});
         Row &row = rows.back();
         row = {row.number, std::min(row.least, shard.value), std::max(row.greatest, shard.value),
                row.exists || is_current};
-        return true;
     });
 
-    TotalRange range{counter_.initial, counter_.initial};
+    Total least = counter_.initial;
+    Total greatest = counter_.initial + (counter_.bounded ? holds().possible_units(product) : 0);
     for (const Row &row : rows) {
-        range.least += row.exists ? row.least : std::min<int64>(row.least, 0);
-        range.greatest += row.exists ? row.greatest : std::max<int64>(row.greatest, 0);
+        least += row.exists ? row.least : std::min<int64>(row.least, 0);
+        greatest += row.exists ? row.greatest : std::max<int64>(row.greatest, 0);
     }
-    return range;
+    if (!fits_bigint(least) || !fits_bigint(greatest))
+        counter_.raise_overflow(product);
 }
 
 uint64 ShardTable::hint_key(Datum product) const {
@@ -244,11 +249,8 @@ std::optional<Shard> ShardTable::busy_own_shard(Datum product, std::optional<int
 }
 
 std::optional<Shard> ShardTable::lock_latest(const Shard &shard) {
-    if (IsolationUsesXactSnapshot()) {
-        if (!lock_version(shard, LockWaitBlock))
-            raise_serialization_failure();
-        return shard;
-    }
+    if (IsolationUsesXactSnapshot())
+        return lock_unless_changed(shard) ? std::optional(shard) : std::nullopt;
     std::optional<Shard> latest;
     if (lock(shard, LockWaitBlock, TUPLE_LOCK_FLAG_FIND_LAST_VERSION) == TM_Ok)
         latest = current_shard();

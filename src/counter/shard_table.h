@@ -13,6 +13,7 @@ namespace advisory_ingest {
 //   2^20 + any of these     by the same transaction, for what exceeds max_small_value
 //
 // So a product that has no row of the last kind is too far from the limits of bigint to overflow.
+// Once it has one it keeps one, even if empty, as the units may have gone into holds.
 inline constexpr int32 gate_shard = 0;
 inline constexpr int32 first_large_shard = 1 << 20;
 inline constexpr int64 max_small_value = (int64{1} << 62) / first_large_shard;
@@ -24,22 +25,17 @@ struct Shard : RowVersion {
     bool is_large() const { return number >= first_large_shard; }
 };
 
-// The least and the greatest that a total can come to, whichever open transactions commit.
-struct TotalRange {
-    Total least;
-    Total greatest;
-};
-
 class ShardTable : public DirectTable {
 public:
     // The mode is AccessShareLock or RowExclusiveLock.
     ShardTable(const Counter &counter, LOCKMODE mode);
     void close();
 
-    // Of a bounded counter. It shares this table's looks, and is closed with it.
+    // Of a bounded counter. It shares the snapshot of look_again(), and is closed with this table.
     HoldTable &holds();
-    // For those who have looked already. False if the table of holds may have been rewritten since,
-    // before this call locked it. That look would miss its rows, so this has made a new one.
+    // For a caller that has a snapshot already. False if the table of holds may have been rewritten
+    // since, before this call locked it. That snapshot would miss its rows, so this takes a new
+    // one.
     bool open_holds();
 
     bool can_hold(int32 number, Total value) const;
@@ -48,7 +44,7 @@ public:
     // As a query would see it, with the units of expired holds.
     Total total_in_transaction(Datum product);
 
-    // The reads below show what was committed, or written by us, at the last call of this.
+    // Takes a new snapshot, the "last look". The reads below show what it does.
     void look_again();
     // In the order of their numbers.
     std::span<Shard> shards_of(Datum product);
@@ -58,9 +54,9 @@ public:
     Total units_up_to(Datum product, int64 enough);
     // Up to that many products after the given one, or from the start.
     std::span<Datum> products_after(std::optional<Datum> product, size_t limit);
-    // These two see the rows of open transactions too.
-    bool has_large_shard(Datum product);
-    TotalRange possible_totals(Datum product);
+    // Raises if the total could leave the range of bigint, whichever transactions commit and holds
+    // expire.
+    void check_total(Datum product);
 
     // A row that this transaction keeps updating. Nobody can prune its old versions yet, so finding
     // it through the index would get slower each time. With no number, the one updated last.
@@ -84,6 +80,7 @@ private:
         return rows_of(product).second(strategy, function, Int32GetDatum(number));
     }
 
+    bool has_large_shard(Datum product);
     Shard current_shard() const;
     Datum current_product() const;
     ItemPointerData update_directly(ItemPointerData address, int32 number, int64 value);

@@ -116,10 +116,8 @@ private:
         Vector<Hold> locked;
         for (const Hold &hold : wanted) {
             CHECK_FOR_INTERRUPTS();
-            if (table_.holds().lock_version(hold, LockWaitBlock))
+            if (table_.holds().lock_unless_changed(hold))
                 locked.push_back(hold);
-            else if (IsolationUsesXactSnapshot())
-                table_.raise_serialization_failure();
         }
         return_holds(table_, product_, locked);
         wants_sweep_ = true;
@@ -167,7 +165,7 @@ private:
         return lock_gate(table_, product_, shards) ? gather(busy != nullptr) : Outcome::again;
     }
 
-    // With the gate held. Units are spread over more rows only once takers have met.
+    // With the gate held. Units are spread over more rows only after two takes contend.
     Outcome gather(bool is_contended) {
         for (;;) {
             CHECK_FOR_INTERRUPTS();
@@ -216,7 +214,7 @@ private:
         }
         if (!fits_bigint(left))
             counter_.raise_overflow(product_);
-        if (left > 0)
+        if (left > 0 || std::ranges::any_of(held, &Shard::is_large))
             write(first_large_shard + gate_shard, static_cast<int64>(left));
         for (const Shard &shard : held.subspan(next))
             table_.remove(shard);

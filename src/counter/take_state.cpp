@@ -16,17 +16,17 @@ Keys key_of_kind(Key take, RequestKind kind) {
     return keys;
 }
 
-TakeState TakeState::read(Ledger &ledger, Key key, const Verdict &verdict) {
+TakeState TakeState::read(Ledger &ledger, Key key, const KeyStatus &status) {
     // After a step of the clock they can be forgotten before the take is.
     const auto amount = [&](RequestKind kind, int64 if_forgotten) {
-        const Verdict stored = ledger.peek(key_of_kind(key, kind))[0];
+        const KeyStatus stored = ledger.peek(key_of_kind(key, kind))[0];
         return stored.was_known ? stored.mark : if_forgotten;
     };
-    if (!verdict.was_known)
+    if (!status.was_known)
         return {};
-    if (verdict.mark > 0)
-        return {Phase::taken, verdict.mark, verdict.mark};
-    switch (verdict.mark) {
+    if (status.mark > 0)
+        return {Phase::taken, status.mark, status.mark};
+    switch (status.mark) {
     case mark_of_released:
         return {Phase::released, 0, 0};
     case mark_of_reduced:
@@ -34,7 +34,7 @@ TakeState TakeState::read(Ledger &ledger, Key key, const Verdict &verdict) {
     case mark_of_absent:
         return {.kept = amount(RequestKind::kept, PG_INT64_MAX)};
     default:
-        return {.phase = Phase::held, .deadline = -std::max(verdict.mark, -PG_INT64_MAX)};
+        return {.phase = Phase::held, .deadline = -std::max(status.mark, -PG_INT64_MAX)};
     }
 }
 

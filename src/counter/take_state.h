@@ -24,7 +24,7 @@ struct TakeState {
     TimestampTz deadline = 0; // of one that is held or has expired
 
     // It shows every hold as held, and without its amounts, which are in its row.
-    static TakeState read(Ledger &ledger, Key key, const Verdict &verdict);
+    static TakeState read(Ledger &ledger, Key key, const KeyStatus &status);
 
     bool is_hold() const { return phase == Phase::held || phase == Phase::expired; }
     int64 mark() const;

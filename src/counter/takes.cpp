@@ -29,8 +29,8 @@ struct Take {
 template <typename NextMark>
 std::span<Take> revise(const Cart &cart, NextMark next_mark) {
     const std::span<Take> takes = allocate<Take>(cart.lines.size());
-    cart.ledger.revise(cart.keys, [&](size_t line, const Verdict &verdict) {
-        const TakeState state = TakeState::read(cart.ledger, cart.keys[line], verdict);
+    cart.ledger.revise(cart.keys, [&](size_t line, const KeyStatus &status) {
+        const TakeState state = TakeState::read(cart.ledger, cart.keys[line], status);
         takes[line] = {state, next_mark(line, state), std::nullopt};
         return takes[line].written;
     });
@@ -69,7 +69,7 @@ void settle_hold(const Cart &cart, size_t line, Take &take, ShardTable &table, T
     if (take.written)
         return;
     // A confirmation or release may have taken the row since we read the key.
-    const Verdict latest = cart.ledger.peek(key_of_kind(key, RequestKind::take))[0];
+    const KeyStatus latest = cart.ledger.peek(key_of_kind(key, RequestKind::take))[0];
     if (const TakeState state = TakeState::read(cart.ledger, key, latest);
         state.phase == Phase::taken || state.phase == Phase::released)
         take.state = state;
@@ -172,7 +172,7 @@ TakeAnswer take_cart(const Cart &cart, std::optional<TimestampTz> deadline) {
     bool is_short = false;
     with_shards(cart.counter,
                 [&](ShardTable &table) { is_short = is_any_short(table, cart.lines); });
-    if (is_short && std::ranges::none_of(cart.ledger.peek(cart.keys), &Verdict::was_known))
+    if (is_short && std::ranges::none_of(cart.ledger.peek(cart.keys), &KeyStatus::was_known))
         return TakeAnswer::refused;
 
     // A partial release that came first leaves the take only what it keeps.

@@ -2,7 +2,7 @@
 //
 // Each call first goes through its keys in the ledger, and writes those that it means to change.
 // That is where it waits for other calls about the same request. Only then does it lock rows, in
-// the order of the products. If the rows tell another story, it writes its own keys again.
+// the order of the products. If the rows show another outcome, it corrects its keys.
 #pragma once
 
 #include "counter/counter.h"

@@ -1,5 +1,5 @@
-// The SQL-callable functions of guards.
-#include "guard/guard_setup.h"
+// The functions that a guard's triggers call, and the one that lists guards.
+#include "catalog/guard_definition.h"
 #include "guard/row_triggers.h"
 #include "keys/arguments.h"
 #include "server/result.h"
@@ -40,37 +40,10 @@ SQL_FUNCTION(advisory_ingest_guard_verdict) {
     return PointerGetDatum(nullptr);
 }
 
-SQL_FUNCTION(advisory_ingest_guard_unique) {
-    const Oid index = required_oid(fcinfo, 0, "index");
-    const std::string_view word = required_string(fcinfo, 1, "on_duplicate");
-    if (word != "skip" && word != "error")
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                errmsg("invalid value for on_duplicate: \"%s\"", word.data()),
-                errhint("Valid values are \"error\" and \"skip\"."));
-    set_guard(index, word == "skip", DatumGetBool(required_argument(fcinfo, 2, "nulls_distinct")));
-    PG_RETURN_VOID();
-}
-
 SQL_FUNCTION(advisory_ingest_guards_of) {
     const ResultRows rows(fcinfo);
     for (const GuardDefinition &guard : guards_of(required_oid(fcinfo, 0, "target")))
         rows.add({text_field(guard.trigger), text_field(guard.index),
                   text_field(guard.on_duplicate()), BoolGetDatum(guard.nulls_distinct)});
     return 0;
-}
-
-SQL_FUNCTION(advisory_ingest_drop_guard) {
-    const Oid index = required_oid(fcinfo, 0, "index");
-    drop_guard(index, DatumGetBool(required_argument(fcinfo, 1, "if_exists")));
-    PG_RETURN_VOID();
-}
-
-SQL_FUNCTION(advisory_ingest_map_guard) {
-    PG_RETURN_INT32(static_cast<int32>(map_guard(required_oid(fcinfo, 0, "index"))));
-}
-
-SQL_FUNCTION(advisory_ingest_count_unmapped) {
-    const std::optional<size_t> count = count_unmapped(required_oid(fcinfo, 0, "index"));
-    fcinfo->isnull = !count;
-    return UInt64GetDatum(count.value_or(0));
 }

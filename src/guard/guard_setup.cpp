@@ -1,6 +1,7 @@
 #include "guard/guard_setup.h"
 
 #include "catalog/indexes.h"
+#include "keys/arguments.h"
 #include "probe/keyed_table.h"
 #include "server/catalog.h"
 #include "server/neighbours.h"
@@ -84,33 +85,45 @@ void raise_inheritance(const char *guard) {
         errhint("Send the rows through a stream: see advisory_ingest.create_stream()."));
 }
 
-void set_guard(Oid index, bool skips, bool nulls_distinct) {
+SQL_FUNCTION(advisory_ingest_guard_unique) {
+    const Oid index = required_oid(fcinfo, 0, "index");
+    const std::string_view word = required_string(fcinfo, 1, "on_duplicate");
+    if (word != "skip" && word != "error")
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("invalid value for on_duplicate: \"%s\"", word.data()),
+                errhint("Valid values are \"error\" and \"skip\"."));
+    const bool nulls_distinct = DatumGetBool(required_argument(fcinfo, 2, "nulls_distinct"));
     const Oid table = lock_own_table(index, ShareRowExclusiveLock);
     const char *name = get_rel_name(index);
     const std::optional<GuardDefinition> existing = guard_on(table, name);
     const GuardDefinition guard{table,
                                 existing ? existing->trigger : unused_trigger_name(table, name),
-                                name, skips, nulls_distinct};
+                                name, word == "skip", nulls_distinct};
     check_guardable(guard, index);
     write_triggers(guard);
     // More rows may now count as equal, or the triggers may have been off.
     guard.forget_clean_up();
+    PG_RETURN_VOID();
 }
 
-void drop_guard(Oid index, bool if_exists) {
+SQL_FUNCTION(advisory_ingest_drop_guard) {
+    const Oid index = required_oid(fcinfo, 0, "index");
+    const bool if_exists = DatumGetBool(required_argument(fcinfo, 1, "if_exists"));
     const Oid table = lock_own_table(index, AccessShareLock);
     const std::optional<GuardDefinition> guard = guard_on(table, get_rel_name(index));
     if (!guard) {
         ereport(if_exists ? NOTICE : ERROR, errcode(if_exists ? 0 : ERRCODE_UNDEFINED_OBJECT),
                 errmsg("index \"%s\" has no guard%s", get_rel_name(index),
                        if_exists ? ", skipping" : ""));
-        return;
+        PG_RETURN_VOID();
     }
     for (const char *name : guard->trigger_names())
         execute("DROP TRIGGER IF EXISTS %s ON %s", quote_identifier(name), qualified_name(table));
+    PG_RETURN_VOID();
 }
 
-size_t map_guard(Oid index) {
+SQL_FUNCTION(advisory_ingest_map_guard) {
+    const Oid index = required_oid(fcinfo, 0, "index");
     const Oid table = lock_own_table(index, RowExclusiveLock, AccessShareLock);
     PreventCommandDuringRecovery("map_guard()");
     const char *name = get_rel_name(index);
@@ -119,18 +132,20 @@ size_t map_guard(Oid index) {
                 errmsg("index \"%s\" has no guard", name));
     const KeyedTable guarded(*create<Dependencies>(), table, index);
     guarded.lock_map();
-    return guarded.fill_map();
+    PG_RETURN_INT32(static_cast<int32>(guarded.fill_map()));
 }
 
-// As the owner, since planning the key can run the owner's code. Whatever that raises, one guard
-// must not take the view of all with it.
-std::optional<size_t> count_unmapped(Oid index) {
+// Null if the guard is broken or locked. It keeps no lock, and waits for none. It runs as the
+// owner, since planning the key can run the owner's code; an error there must not fail the view of
+// all guards.
+SQL_FUNCTION(advisory_ingest_count_unmapped) {
+    const Oid index = required_oid(fcinfo, 0, "index");
     const Oid table = IndexGetRelation(index, true);
     const char *name = get_rel_name(index);
     if (name == nullptr || !OidIsValid(table) || !guard_on(table, name))
-        return std::nullopt;
+        PG_RETURN_NULL();
     if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
-        return 0;
+        PG_RETURN_INT64(0);
     std::optional<size_t> count;
     const auto read = [&] {
         set_locally("lock_timeout", "1ms");
@@ -142,7 +157,8 @@ std::optional<size_t> count_unmapped(Oid index) {
                           as_role(owner_of(table), read);
                           return false;
                       });
-    return count;
+    fcinfo->isnull = !count;
+    return UInt64GetDatum(count.value_or(0));
 }
 
 void rename_index_of(GuardDefinition guard, const char *name) {

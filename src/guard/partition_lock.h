@@ -21,7 +21,8 @@ inline void keep_out_new_partitions(Oid table, Relation partition) {
         LockRelationOid(table, RowExclusiveLock);
 }
 
-// Comes before the table's lock, for which a writer that has passed it may yet have to wait.
+// Shuts out the writers who use the advisory lock. It comes before the table's lock, for which one
+// of them may yet have to wait.
 inline void stop_passing_writers(Oid table) {
     locks::acquire({LockKind::guard_partitions, table}, ShareLock);
 }

@@ -20,9 +20,6 @@ public:
     void reread_meta() { meta_ = pages_.read_meta(); }
 
     bool is_started_from(const IndexSource &source) const { return meta_.is_started_from(source); }
-    bool is_complete_for(const IndexSource &source) const {
-        return meta_.state == IndexState::complete && meta_.source == source;
-    }
     // Drops all entries and draws a new seed. The index must not be started from this source, which
     // also keeps everybody else out of its groups.
     void start_over(const IndexSource &source);

@@ -12,7 +12,6 @@
 // no directory to lock or to double.
 #pragma once
 
-#include "hash_index/bloom_filter.h"
 #include "hash_index/entry.h"
 
 namespace advisory_ingest {
@@ -82,6 +81,25 @@ struct LeafPage {
     std::array<Entry, capacity> entries;
 };
 
+// Each hash has three bits in one word, so that a test costs one cache line.
+struct BloomFilter {
+    std::array<uint64, page_space / 2 / sizeof(uint64)> words;
+
+    void clear() { words.fill(0); }
+    void add(Hash hash) { words[word(hash)] |= bits(hash); }
+    bool may_contain(Hash hash) const { return (words[word(hash)] & bits(hash)) == bits(hash); }
+
+private:
+    // The hashes may all begin alike; multiplying spreads the bits in which they differ.
+    size_t word(Hash hash) const { return (hash * 0x9E3779B97F4A7C15 >> 32) * words.size() >> 32; }
+    static uint64 bits(Hash hash) {
+        uint64 bits = 0;
+        for (int i = 0; i < 3; i++)
+            bits |= uint64{1} << (hash >> 6 * i & 63);
+        return bits;
+    }
+};
+
 struct HeadHeader {
     static constexpr size_t max_leaves = 8;
 
@@ -95,7 +113,7 @@ struct HeadHeader {
     std::array<BlockNumber, hash_bits> upper_half; // by the depth at which it split off
     std::array<BlockNumber, max_leaves> leaves;
     std::array<Hash, max_leaves> leaf_starts;
-    BloomFilter<std::array<uint64, page_space / 2 / sizeof(uint64)>, 3> filter;
+    BloomFilter filter;
 };
 
 struct HeadPage : HeadHeader {

@@ -7,7 +7,7 @@ using namespace advisory_ingest;
 
 namespace {
 
-KeyNamespace namespace_argument(FunctionCallInfo fcinfo, int number) {
+const char *namespace_argument(FunctionCallInfo fcinfo, int number) {
     // The call's own collation is a blend of the keys' and the namespace's.
     const Node *call = fcinfo->flinfo->fn_expr;
     const Oid collation = number > 0 && call != nullptr && IsA(call, FuncExpr)
@@ -19,12 +19,13 @@ KeyNamespace namespace_argument(FunctionCallInfo fcinfo, int number) {
                 errmsg("a value with a nondeterministic collation cannot be a key of a lock"),
                 errdetail("One value could have several spellings as text."),
                 errhint("Convert it to one spelling, and add COLLATE \"C\"."));
-    return KeyNamespace(required_string(fcinfo, number, "namespace"));
+    return required_string(fcinfo, number, "namespace");
 }
 
-bool lock(FunctionCallInfo fcinfo, KeyNamespace::Waiting waiting) {
+bool lock(FunctionCallInfo fcinfo, Waiting waiting) {
     require_coordinator();
-    return namespace_argument(fcinfo, 1).lock(Argument::batch(fcinfo, 0, "keys"), waiting);
+    const char *name = namespace_argument(fcinfo, 1);
+    return lock_keys(name, Argument::batch(fcinfo, 0, "keys"), waiting);
 }
 
 Datum as_in_pg_locks(FunctionCallInfo fcinfo, const LockId &lock) {
@@ -44,19 +45,19 @@ SQL_FUNCTION(list_lock_kinds) {
 }
 
 SQL_FUNCTION(advisory_ingest_lock_keys) {
-    lock(fcinfo, KeyNamespace::Waiting::allowed);
+    lock(fcinfo, Waiting::allowed);
     PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(advisory_ingest_try_lock_keys) {
-    PG_RETURN_BOOL(lock(fcinfo, KeyNamespace::Waiting::never));
+    PG_RETURN_BOOL(lock(fcinfo, Waiting::never));
 }
 
 SQL_FUNCTION(advisory_ingest_key_lock_id) {
-    return as_in_pg_locks(
-        fcinfo, namespace_argument(fcinfo, 1).lock_of(Argument::single(fcinfo, 0, "key")));
+    const char *name = namespace_argument(fcinfo, 1);
+    return as_in_pg_locks(fcinfo, lock_of_key(name, Argument::single(fcinfo, 0, "key")));
 }
 
 SQL_FUNCTION(advisory_ingest_namespace_lock_id) {
-    return as_in_pg_locks(fcinfo, namespace_argument(fcinfo, 0).own_lock());
+    return as_in_pg_locks(fcinfo, lock_of_namespace(namespace_argument(fcinfo, 0)));
 }

@@ -11,7 +11,6 @@ namespace {
 
 using budget::Need;
 using budget::Reservation;
-using Waiting = KeyNamespace::Waiting;
 
 // One call's dealings with the lock manager.
 class Attempt {
@@ -104,13 +103,16 @@ private:
 
 } // namespace
 
-KeyNamespace::KeyNamespace(const char *name) : name_(name), hash_(hash_of(name, 0)) {}
-
-LockId KeyNamespace::lock_of(const Argument &key) const {
-    return key_locks_of(key, hash_, 1)->front().id(); // NOLINT(bugprone-unchecked-optional-access)
+LockId lock_of_namespace(const char *name) {
+    return LockId::of_number(LockKind::user_namespace, hash_of(name, 0));
 }
 
-bool KeyNamespace::lock(const Argument &keys, Waiting waiting) const {
+LockId lock_of_key(const char *namespace_name, const Argument &key) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+    return key_locks_of(key, lock_of_namespace(namespace_name).number(), 1)->front().id();
+}
+
+bool lock_keys(const char *namespace_name, const Argument &keys, Waiting waiting) {
     // Only a function that is wrongly marked PARALLEL SAFE gets here.
     if (IsParallelWorker())
         ereport(ERROR, errcode(ERRCODE_INVALID_TRANSACTION_STATE),
@@ -119,14 +121,15 @@ bool KeyNamespace::lock(const Argument &keys, Waiting waiting) const {
                 errhint("Mark the calling function PARALLEL UNSAFE."));
     if (keys.size() == 0)
         return true;
-    const auto wanted = key_locks_of(keys, hash_, budget::largest_reservation());
+    const LockId whole = lock_of_namespace(namespace_name);
+    const auto wanted = key_locks_of(keys, whole.number(), budget::largest_reservation());
 
     // The locks go straight to the transaction or savepoint. A portal's could end before it, with a
     // failed cursor, although later calls rely on them. After an error the server resets the owner.
     ResourceOwner owner = std::exchange(CurrentResourceOwner, CurTransactionResourceOwner);
     bool locked = false;
-    with_error_context([&] { errcontext("locking keys in namespace \"%s\"", name_); },
-                       [&] { locked = Attempt(name_, own_lock(), waiting).run(wanted); });
+    with_error_context([&] { errcontext("locking keys in namespace \"%s\"", namespace_name); },
+                       [&] { locked = Attempt(namespace_name, whole, waiting).run(wanted); });
     CurrentResourceOwner = owner;
     return locked;
 }

@@ -1,5 +1,7 @@
 #include "keys/conversion.h"
 
+#include "server/catalog.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -18,11 +20,11 @@ Node *assignment_cast(Oid from, ColumnType to) {
 
 Conversion::Conversion(ColumnType column, Purpose purpose)
     : declared_type_(column.type), base_(column), purpose_(purpose),
-      is_varlena_(get_typlen(column.type) == -1), input_(create<FmgrInfo>()) {
+      is_varlena_(get_typlen(column.type) == -1) {
     base_.type = getBaseTypeAndTypmod(column.type, &base_.typmod);
     Oid input = InvalidOid;
     getTypeInputInfo(base_.type, &input, &input_parameter_);
-    fmgr_info(input, input_);
+    input_ = look_up_function(input);
 }
 
 Conversion::Route Conversion::plan_route(Oid type) const {
@@ -32,9 +34,7 @@ Conversion::Route Conversion::plan_route(Oid type) const {
         Oid output = InvalidOid;
         bool is_varlena = false;
         getTypeOutputInfo(source, &output, &is_varlena);
-        Route route{type, Kind::output, create<FmgrInfo>(), nullptr};
-        fmgr_info(output, route.output);
-        return route;
+        return Route{type, Kind::output, look_up_function(output), nullptr};
     };
 
     const bool is_text = contains(std::array<Oid, 2>{TEXTOID, VARCHAROID}, source);

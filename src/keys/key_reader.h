@@ -16,7 +16,6 @@ public:
     explicit KeyReader(std::span<const ColumnType> columns);
 
     size_t width() const { return parts_.size(); }
-    Conversion &part(size_t column) const { return parts_[column]; }
 
     void read(const Argument &keys, size_t index, std::span<Datum> key) const;
     Keys read_all(const Argument &keys) const;

@@ -7,12 +7,6 @@ namespace advisory_ingest {
 
 namespace {
 
-using advisory_ingest::hash_of;
-
-uint64 hash_of(uint64 number, uint64 seed) {
-    return hash_of({reinterpret_cast<const char *>(&number), sizeof number}, seed);
-}
-
 // B-tree deduplication asks the same question of an operator class.
 bool equality_is_bytewise(const TypeCacheEntry &type, Oid collation) {
     // Their classes say yes, although trailing blanks do not count, and a day equals 24 hours. The
@@ -24,12 +18,6 @@ bool equality_is_bytewise(const TypeCacheEntry &type, Oid collation) {
     return OidIsValid(equal_image) &&
            DatumGetBool(
                OidFunctionCall1Coll(equal_image, collation, ObjectIdGetDatum(type.btree_opintype)));
-}
-
-FmgrInfo *look_up_function(Oid function) {
-    auto *info = create<FmgrInfo>();
-    fmgr_info(function, info);
-    return info;
 }
 
 uint64 hash_of_version(Oid collation, uint64 seed) {
@@ -121,20 +109,21 @@ uint64 KeyColumn::hash(Datum value, uint64 seed) const {
         hash_takes_seed ? DatumGetUInt64(FunctionCall2Coll(hash_function, collation, value,
                                                            UInt64GetDatum(seed)))
                         : DatumGetUInt32(FunctionCall1Coll(hash_function, collation, value));
-    return hash_of(own_hash, seed);
+    return mix(seed, {own_hash});
 }
 
 uint64 KeyShape::hashing_version() const {
     uint64 version = PG_MAJORVERSION_NUM;
     for (const KeyColumn &column : columns) {
-        version = hash_of(column.collation, hash_of(column.type, version));
+        version = mix(mix(version, {column.type}), {column.collation});
         if (column.bytewise)
             continue;
-        version = hash_of(column.hash_function->fn_oid, version);
+        version = mix(version, {column.hash_function->fn_oid});
         // citext folds case by the database's locale, whatever the column's collation.
         version = hash_of_version(DEFAULT_COLLATION_OID, version);
         for (const TypePart &part : parts_of(column)) {
-            version = hash_of(part.field, hash_of(part.collation, hash_of(part.type, version)));
+            for (const uint64 fact : {part.type, part.collation, static_cast<Oid>(part.field)})
+                version = mix(version, {fact});
             if (OidIsValid(part.collation))
                 version = hash_of_version(part.collation, version);
         }

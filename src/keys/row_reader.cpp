@@ -120,13 +120,12 @@ RowReader::RowReader(Relation table, std::span<const SettableColumn> columns,
     : table_(pstrdup(RelationGetRelationName(table))), columns_(columns), options_(options) {
     const std::span<int> by_number = allocate<int>(RelationGetNumberOfAttributes(table));
     std::ranges::fill(by_number, no_column);
-    Vector<Path> paths;
     for (int i = 0; std::cmp_less(i, columns.size()); i++) {
         conversions_.push_back({columns[i].type, *columns[i].conversion});
         const auto path =
             std::ranges::find(options.paths, std::string_view(columns[i].name), &FieldPath::column);
         if (path != options.paths.end())
-            paths.push_back({i, path->path});
+            add_path(i, path->path);
         else
             by_number[columns[i].number - 1] = i;
     }
@@ -138,13 +137,11 @@ RowReader::RowReader(Relation table, std::span<const SettableColumn> columns,
             column != no_column && !loose.empty())
             loose_names_.push_back({loose, column});
     }
-    for (const auto [column, path] : paths)
-        add_path(column, path);
     std::ranges::sort(exact_names_, jsonb_order, &Name::text);
     std::ranges::sort(loose_names_, jsonb_order, &Name::text);
 }
 
-// The field with which a path starts is not unknown.
+// The field with which a path starts does not count as unknown.
 void RowReader::add_path(int column, Datum path) {
     paths_.push_back({column, path});
     JsonPathItem root;

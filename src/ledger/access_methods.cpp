@@ -2,9 +2,9 @@
 //
 // An index of advisory_ingest_pages, on an empty unlogged table, owns the tail's pages: the server
 // buffers them, keeps them over a clean restart and empties them after a crash. An index of
-// advisory_ingest_log, on the key log, holds the runs. It also hears of each insert (a restore,
-// logical replication), rewrite and vacuum of the log, which no setting can turn off as it can a
-// trigger.
+// advisory_ingest_log, on the key log, holds the runs. The server also calls it for each insert (a
+// restore, logical replication), rewrite and vacuum of the log, which no setting can turn off as it
+// can a trigger.
 //
 // Each backs an exclusion constraint that excludes nothing. Such an index cannot be dropped by
 // itself, nor be rebuilt concurrently, which would leave two writers with two copies.
@@ -14,10 +14,6 @@
 namespace advisory_ingest {
 
 namespace {
-
-IndexBuildResult *no_entries() {
-    return create<IndexBuildResult>();
-}
 
 void refuse_concurrent_build(Relation index, const IndexInfo &info) {
     if (info.ii_Concurrent)
@@ -33,7 +29,7 @@ IndexBuildResult *build_pages(Relation table, Relation index, IndexInfo *info) {
                 errmsg("table \"%s\" must be unlogged", RelationGetRelationName(table)),
                 errdetail("A ledger's pages write no WAL, so a crash has to empty them."));
     IndexPages(index).create_meta(MAIN_FORKNUM);
-    return no_entries();
+    return create<IndexBuildResult>();
 }
 
 bool refuse_insert(Relation, Datum *, bool *, ItemPointer, Relation table, IndexUniqueCheck, bool,
@@ -47,7 +43,7 @@ IndexBuildResult *build_on_log(Relation log, Relation index, IndexInfo *info) {
     refuse_concurrent_build(index, *info);
     if (const std::optional<LedgerPages> pages = LedgerPages::of(log))
         pages->require_belonging_to(log);
-    return no_entries();
+    return create<IndexBuildResult>();
 }
 
 bool log_aminsert(Relation runs, Datum *, bool *, ItemPointer row, Relation log, IndexUniqueCheck,
@@ -56,22 +52,8 @@ bool log_aminsert(Relation runs, Datum *, bool *, ItemPointer row, Relation log,
     if (RelationGetNumberOfBlocks(runs) == 0 && !LedgerDefinition::of_log(RelationGetRelid(log)))
         return false;
     const LedgerStorage &storage = LedgerStorage::cached_for(RelationGetRelid(log));
-    in_scratch([&] {
-        LedgerIndex index(log, storage);
-        complete_index(index);
-        Vector<Entry> entries;
-        size_t bytes = 0;
-        LogReader reader(log, storage.shape);
-        if (reader.visit(*row) != LogReader::State::gone) {
-            collect_entries(index, reader, *row, entries);
-            bytes = reader.size();
-        }
-        reader.release();
-        sort_by_hash<Entry>(entries);
-        index.add(entries);
-        keep_up_after_writing(index, entries.size(), bytes);
-        index.close();
-    });
+    in_scratch(
+        [&] { with_index(storage, [&](LedgerIndex &index) { index_new_row(index, *row); }); });
     return false;
 }
 

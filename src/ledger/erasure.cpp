@@ -3,8 +3,7 @@
 #include "ledger/ledger_setup.h"
 #include "ledger/look_up.h"
 #include "ledger/prune.h"
-#include "ledger/upkeep.h"
-#include "ledger/with_index.h"
+#include "ledger/rebuild.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -15,10 +14,6 @@ using State = LogReader::State;
 
 // Bounds how long the writers of the keys that stay may have to wait for a commit.
 constexpr size_t keys_per_step = 20000;
-
-bool is_settled(State state) {
-    return state == State::committed || state == State::own;
-}
 
 bool is_in_every_snapshot(TransactionId writer) {
     int older = 0;
@@ -39,7 +34,7 @@ public:
         for (; has_met_any && keys_read_ < keys_per_step; block++) {
             has_met_any = false;
             reader.visit_block(block, [&](ItemPointerData, State state) {
-                if (!is_settled(state) || !reader.is_tombstone())
+                if (!LogReader::is_settled(state) || !reader.is_tombstone())
                     return;
                 has_met_any = true;
                 in_scratch(scratch, [&] { erase(reader); });
@@ -53,20 +48,20 @@ private:
     void erase(LogReader &tombstone) {
         const Probe probe = Probe::of_row(index_, tombstone);
         keys_read_ += tombstone.key_count();
-        bool is_last_trace = true;
+        bool are_all_replaced = true;
         MemoryContext scratch = create_scratch_context();
         for (const Vector<Entry> &entries : {probe.hits().in_tail, probe.hits().in_runs})
             for (const Entry &entry : entries) {
                 CHECK_FOR_INTERRUPTS();
                 CommandCounterIncrement(); // a command cannot delete its own rows
-                // An earlier tombstone has a turn of its own.
-                if (is_settled(row_.visit(entry.row())) && !row_.is_tombstone() &&
+                // An earlier tombstone is erased when the scan reaches it.
+                if (LogReader::is_settled(row_.visit(entry.row())) && !row_.is_tombstone() &&
                     row_.claimed_at() < tombstone.claimed_at())
-                    in_scratch(scratch, [&] { is_last_trace &= replace_row(); });
+                    in_scratch(scratch, [&] { are_all_replaced &= replace_row(); });
                 row_.release();
             }
         MemoryContextDelete(scratch);
-        has_left_any_ |= !(is_last_trace && is_in_every_snapshot(tombstone.writer()) &&
+        has_left_any_ |= !(are_all_replaced && is_in_every_snapshot(tombstone.writer()) &&
                            tombstone.delete_row(IfBusy::skip));
     }
 
@@ -79,26 +74,15 @@ private:
         LogWriter writer(index_.log(), {index_.shape().columns.first(keys.width)},
                          {row_.claimed_at(), false, row_.is_learned()}, row_.has_marks(),
                          keys.size());
-        Vector<Hash> hashes;
         for (size_t i = 0; i < keys.size(); i++)
-            if (!found.latest[i] || found.latest[i]->claimed_at <= row_.claimed_at()) {
+            if (!found.latest[i] || found.latest[i]->claimed_at <= row_.claimed_at())
                 writer.add(keys[i], row_.mark(i).value_or(0));
-                hashes.push_back(index_.hash(keys[i]));
-            }
-        if (hashes.size() == keys.size())
+        if (writer.pending() == keys.size())
             return true;
         if (!row_.delete_row(IfBusy::skip))
             return false;
-        if (hashes.empty())
-            return true;
-
-        const ItemPointerData address = writer.write_row();
-        Vector<Entry> entries;
-        for (const Hash hash : hashes)
-            entries.push_back({hash, address, entries.size()});
-        sort_by_hash<Entry>(entries);
-        index_.add(entries);
-        keep_up_after_writing(index_, entries.size(), writer.bytes_written());
+        if (writer.pending() > 0)
+            index_new_row(index_, writer.write_row());
         return true;
     }
 
@@ -120,14 +104,13 @@ std::optional<BlockNumber> find_tombstone(Oid log_id, BlockNumber block) {
         return std::nullopt;
     std::optional<BlockNumber> found;
     if (const std::optional<KeyShape> shape = try_shape_of_log(log)) {
-        LogReader reader(log, *shape);
         BufferAccessStrategy ring = GetAccessStrategy(BAS_BULKREAD);
-        reader.use_ring(ring);
+        LogReader reader(log, *shape, ring);
         for (const BlockNumber end = RelationGetNumberOfBlocks(log); block < end && !found;
              block++) {
             CHECK_FOR_INTERRUPTS();
             reader.visit_block(block, [&](ItemPointerData, State state) {
-                if (is_settled(state) && reader.is_tombstone())
+                if (LogReader::is_settled(state) && reader.is_tombstone())
                     found = block;
             });
         }

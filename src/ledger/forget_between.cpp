@@ -1,7 +1,7 @@
 #include "ledger/forget_between.h"
 
 #include "ledger/look_up.h"
-#include "ledger/with_index.h"
+#include "ledger/rebuild.h"
 #include "server/table_scan.h"
 
 namespace advisory_ingest {
@@ -25,9 +25,8 @@ struct Pass {
     void run() {
         snapshot = RegisterSnapshot(GetLatestSnapshot());
         MemoryContext scratch = create_scratch_context();
-        LogReader row(index.log(), index.shape());
         BufferAccessStrategy ring = GetAccessStrategy(BAS_VACUUM);
-        row.use_ring(ring);
+        LogReader row(index.log(), index.shape(), ring);
         const BlockNumber blocks = RelationGetNumberOfBlocks(index.log());
         for (BlockNumber block = 0; block < blocks; block++) {
             CHECK_FOR_INTERRUPTS();
@@ -82,7 +81,7 @@ struct Pass {
         if (need_tombstones.size() > 0)
             ledger.forget(need_tombstones);
         row.release();
-        if (const State now = row.visit(address); now == State::own || now == State::committed)
+        if (LogReader::is_settled(row.visit(address)))
             row.delete_row(IfBusy::wait);
         return InvalidTransactionId;
     }

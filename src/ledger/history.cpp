@@ -20,8 +20,7 @@ void shorten_history(LedgerIndex &index, Key key, const Appearance &superseded) 
     if (superseded.appearances % appearances_between_tries != 0)
         return;
 
-    const Keys keys = Keys::make(1, key.size());
-    std::ranges::copy(key, keys[0].begin());
+    const Keys keys{copy_of(key), key.size()};
     Probe probe(index, keys, hash_and_sort(keys, index));
     probe.run();
     CommandCounterIncrement(); // a command cannot delete its own rows
@@ -30,8 +29,7 @@ void shorten_history(LedgerIndex &index, Key key, const Appearance &superseded) 
     size_t tried = 0;
     for (const Vector<Entry> &entries : {probe.hits().in_tail, probe.hits().in_runs})
         for (size_t i = 0; i < entries.size() && tried < max_rows_per_try; i++) {
-            const LogReader::State state = row.visit(entries[i].row());
-            if (state != LogReader::State::committed && state != LogReader::State::own)
+            if (!LogReader::is_settled(row.visit(entries[i].row())))
                 continue;
             tried++;
             if (is_superseded(index, row))

@@ -85,8 +85,8 @@ std::span<const ColumnType> key_types_of_log(Relation log) {
     return types;
 }
 
-LogReader::LogReader(Relation log, KeyShape shape)
-    : log_(log), shape_(shape), cursors_(allocate<Cursor>(shape.width())),
+LogReader::LogReader(Relation log, KeyShape shape, BufferAccessStrategy ring)
+    : log_(log), shape_(shape), ring_(ring), cursors_(allocate<Cursor>(shape.width())),
       key_(allocate<Datum>(shape.width())) {}
 
 void LogReader::release() {
@@ -138,19 +138,19 @@ LogReader::State LogReader::judge_row() {
     row_.t_tableOid = RelationGetRelid(log_);
 
     TransactionId dead_after = InvalidTransactionId;
-    const HTSV_Result verdict = HeapTupleSatisfiesVacuumHorizon(&row_, buffer_, &dead_after);
-    if (verdict == HEAPTUPLE_DEAD || verdict == HEAPTUPLE_RECENTLY_DEAD)
+    const HTSV_Result status = HeapTupleSatisfiesVacuumHorizon(&row_, buffer_, &dead_after);
+    if (status == HEAPTUPLE_DEAD || status == HEAPTUPLE_RECENTLY_DEAD)
         return State::gone;
     writer_ = HeapTupleHeaderGetXmin(row_.t_data);
-    if (verdict == HEAPTUPLE_LIVE)
+    if (status == HEAPTUPLE_LIVE)
         return State::committed;
-    if (verdict == HEAPTUPLE_DELETE_IN_PROGRESS &&
+    if (status == HEAPTUPLE_DELETE_IN_PROGRESS &&
         TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(row_.t_data)))
         // A (sub)transaction cannot undo its deletion of a row and keep its insert.
         return HeapTupleHeaderGetUpdateXid(row_.t_data) == writer_ ? State::gone : State::removed;
     if (TransactionIdIsCurrentTransactionId(writer_))
         return State::own;
-    return verdict == HEAPTUPLE_INSERT_IN_PROGRESS ? State::in_doubt : State::committed;
+    return status == HEAPTUPLE_INSERT_IN_PROGRESS ? State::in_doubt : State::committed;
 }
 
 LogReader::State LogReader::visit(ItemPointerData address) {
@@ -166,25 +166,32 @@ LogReader::State LogReader::visit(ItemPointerData address) {
     return state_;
 }
 
-Datum LogReader::field(AttrNumber number, bool &is_null) const {
-    return heap_getattr(const_cast<HeapTuple>(&row_), number, RelationGetDescr(log_), &is_null);
+std::optional<Datum> LogReader::field(AttrNumber number) const {
+    bool is_null = false;
+    const Datum value =
+        heap_getattr(const_cast<HeapTuple>(&row_), number, RelationGetDescr(log_), &is_null);
+    return is_null ? std::nullopt : std::optional(value);
+}
+
+size_t LogReader::size() const {
+    size_t size = row_.t_len;
+    for (size_t i = 0; has_external_keys() && i < shape_.width(); i++)
+        if (const auto keys = field(static_cast<AttrNumber>(first_key_column + i)))
+            size += toast_raw_datum_size(*keys);
+    return size;
 }
 
 TimestampTz LogReader::claimed_at() const {
-    bool is_null = false;
-    const Datum value = field(claimed_at_column, is_null);
-    return is_null ? DT_NOBEGIN : DatumGetTimestampTz(value);
+    const std::optional<Datum> value = field(claimed_at_column);
+    return value ? DatumGetTimestampTz(*value) : DT_NOBEGIN;
 }
 
 bool LogReader::is_tombstone() const {
-    bool is_null = false;
-    return DatumGetBool(field(forgotten_column, is_null));
+    return DatumGetBool(field(forgotten_column).value_or(0));
 }
 
 bool LogReader::has_marks() const {
-    bool is_null = false;
-    field(marks_column, is_null);
-    return !is_null;
+    return field(marks_column).has_value();
 }
 
 bool LogReader::is_learned() const {
@@ -202,11 +209,10 @@ void LogReader::raise_malformed() const {
 }
 
 ArrayType *LogReader::array_field(AttrNumber number) const {
-    bool is_null = false;
-    const Datum value = field(number, is_null);
-    if (is_null)
+    const std::optional<Datum> value = field(number);
+    if (!value)
         return nullptr;
-    ArrayType *array = DatumGetArrayTypeP(value);
+    ArrayType *array = DatumGetArrayTypeP(*value);
     if (ARR_NDIM(array) > 1 || array_contains_nulls(array))
         raise_malformed();
     return array;

@@ -37,7 +37,10 @@ public:
         removed // by this transaction, which may yet undo that, so it keeps its entries
     };
 
-    LogReader(Relation log, KeyShape shape);
+    static bool is_settled(State state) { return state == State::committed || state == State::own; }
+
+    // A ring keeps a long scan from flushing shared buffers.
+    LogReader(Relation log, KeyShape shape, BufferAccessStrategy ring = nullptr);
 
     // Makes that row the current one. Its page stays pinned, so its slot cannot be reused.
     State visit(ItemPointerData address);
@@ -58,12 +61,9 @@ public:
         }
     }
 
-    // For long scans, so that they do not flush shared buffers.
-    void use_ring(BufferAccessStrategy ring) { ring_ = ring; }
-
     // Of the current row, which is not gone.
     TransactionId writer() const { return writer_; }
-    size_t size() const { return row_.t_len; }
+    size_t size() const; // with its toasted keys
     bool has_external_keys() const { return HeapTupleHasExternal(&row_); }
     TimestampTz claimed_at() const;
     bool is_tombstone() const;
@@ -88,14 +88,14 @@ private:
     bool pin(BlockNumber block);
     OffsetNumber last_offset(BlockNumber block);
     State judge_row();
-    Datum field(AttrNumber number, bool &is_null) const;
+    std::optional<Datum> field(AttrNumber number) const;
     ArrayType *array_field(AttrNumber number) const;
     void unpack();
     [[noreturn]] void raise_malformed() const;
 
     Relation log_;
     KeyShape shape_;
-    BufferAccessStrategy ring_ = nullptr;
+    BufferAccessStrategy ring_;
     BlockNumber known_blocks_ = 0; // the caller's lock keeps the log from shrinking
     Buffer buffer_ = InvalidBuffer;
     HeapTupleData row_{};

@@ -35,7 +35,7 @@ class Ledger::Batch {
 public:
     Batch(Ledger &ledger, Action action, Keys keys, std::span<const int64> marks)
         : ledger_(ledger), shape_(ledger.storage_.shape), action_(action), keys_(keys),
-          marks_(marks), verdicts_(allocate<Verdict>(keys.size())) {}
+          marks_(marks), statuses_(allocate<KeyStatus>(keys.size())) {}
 
     Batch(Ledger &ledger, Keys keys, Revision revision) : Batch(ledger, Action::revise, keys, {}) {
         revision_ = revision;
@@ -43,7 +43,7 @@ public:
         is_revised_ = allocate<bool>(keys.size());
     }
 
-    std::span<Verdict> run() {
+    std::span<KeyStatus> run() {
         std::span<const HashedKey> rest = distinct_keys();
         MemoryContext scratch = create_scratch_context();
         while (!rest.empty())
@@ -54,13 +54,13 @@ public:
             });
         MemoryContextDelete(scratch);
 
-        for (Verdict &verdict : verdicts_)
-            verdict = verdicts_[verdict.first];
-        return verdicts_;
+        for (KeyStatus &status : statuses_)
+            status = statuses_[status.first];
+        return statuses_;
     }
 
 private:
-    // The first of each set of equal keys, by hash. The others' verdicts are pointed at it.
+    // The first of each set of equal keys, by hash. The others' statuses are pointed at it.
     std::span<const HashedKey> distinct_keys() {
         const std::span<HashedKey> all = hash_and_sort(keys_, ledger_.index_);
         size_t count = 0;
@@ -73,7 +73,7 @@ private:
                 if (shape_.equal(keys_[all[i - 1].input], keys_[key.input]))
                     first = all[i - 1].input;
             }
-            verdicts_[key.input].first = first;
+            statuses_[key.input].first = first;
             if (first == key.input)
                 all[count++] = key;
         }
@@ -111,7 +111,7 @@ private:
         const TimestampTz time = judge(step, probe.latest());
         if (revision_)
             for (const HashedKey &key : step) {
-                const std::optional<int64> mark = (*revision_)(key.input, verdicts_[key.input]);
+                const std::optional<int64> mark = (*revision_)(key.input, statuses_[key.input]);
                 is_revised_[key.input] = mark.has_value();
                 revised_marks_[key.input] = mark.value_or(0);
             }
@@ -127,21 +127,20 @@ private:
 
     bool are_all_known(std::span<const HashedKey> step) const {
         return std::ranges::all_of(
-            step, [&](const HashedKey &key) { return verdicts_[key.input].was_known; });
+            step, [&](const HashedKey &key) { return statuses_[key.input].was_known; });
     }
 
-    // Gives the verdicts, and returns a time later than every earlier appearance of these keys: the
-    // clock can stand still or go back.
+    // Fills in the statuses, and returns a time later than every appearance of these keys.
     TimestampTz judge(std::span<const HashedKey> step,
                       std::span<const std::optional<Appearance>> latest) {
         TimestampTz now = ledger_.now_;
         for (size_t i = 0; i < step.size(); i++) {
-            Verdict &verdict = verdicts_[step[i].input];
-            verdict = {step[i].input, false, false, 0};
+            KeyStatus &status = statuses_[step[i].input];
+            status = {step[i].input, false, false, 0};
             const std::optional<Appearance> &appearance = latest[i];
             if (!appearance)
                 continue;
-            now = std::max(now, std::min(appearance->claimed_at, END_TIMESTAMP - 2) + 1);
+            now = appearance->time_after(now);
             if (ledger_.retention_.start(appearance->claimed_at, appearance->mark) < cutoff_ &&
                 !appearance->is_own && keys_.width == shape_.width())
                 continue;
@@ -149,8 +148,8 @@ private:
                 require_visible_writer(ledger_.subject_, appearance->writer);
             if (appearance->is_tombstone)
                 continue;
-            verdict = {step[i].input, true, appearance->mark.has_value(),
-                       appearance->mark.value_or(0)};
+            status = {step[i].input, true, appearance->mark.has_value(),
+                      appearance->mark.value_or(0)};
         }
         return now;
     }
@@ -159,11 +158,11 @@ private:
                             std::span<const std::optional<Appearance>> latest) const {
         Relation pages = table_open(ledger_.storage_.pages.table, AccessShareLock);
         for (size_t i = 0; i < step.size(); i++) {
-            if (!verdicts_[step[i].input].was_known || latest[i]->is_own)
+            if (!statuses_[step[i].input].was_known || latest[i]->is_own)
                 continue;
             // The index's seed can change before the reader is forgotten.
             const BlockNumber page = shape_.hash(keys_[step[i].input], 0) % MaxBlockNumber;
-            if (!is_to_be_written(verdicts_[step[i].input]))
+            if (!is_to_be_written(statuses_[step[i].input]))
                 PredicateLockPage(pages, page, GetTransactionSnapshot());
             else
                 CheckForSerializableConflictIn(pages, nullptr, page);
@@ -171,13 +170,13 @@ private:
         table_close(pages, NoLock);
     }
 
-    bool is_to_be_written(const Verdict &verdict) const {
+    bool is_to_be_written(const KeyStatus &status) const {
         if (action_ == Action::claim)
-            return !verdict.was_known;
+            return !status.was_known;
         if (action_ == Action::revise)
-            return is_revised_[verdict.first];
+            return is_revised_[status.first];
         // Under SERIALIZABLE, a tombstone is how a concurrent claim learns that it was missed.
-        return action_ != Action::forget || verdict.was_known || IsolationIsSerializable();
+        return action_ != Action::forget || status.was_known || IsolationIsSerializable();
     }
 
     // Returns the size of the rows.
@@ -196,7 +195,7 @@ private:
         };
 
         for (const HashedKey &key : step) {
-            if (!is_to_be_written(verdicts_[key.input]))
+            if (!is_to_be_written(statuses_[key.input]))
                 continue;
             if (!writer.has_room_for(keys_[key.input]))
                 write_row();
@@ -213,7 +212,7 @@ private:
                  size_t bytes) {
         size_t written = 0;
         for (size_t i = 0; i < step.size(); i++) {
-            if (!is_to_be_written(verdicts_[step[i].input]))
+            if (!is_to_be_written(statuses_[step[i].input]))
                 continue;
             written++;
             if (latest[i])
@@ -228,7 +227,7 @@ private:
     Action action_;
     Keys keys_;
     std::span<const int64> marks_;
-    std::span<Verdict> verdicts_;
+    std::span<KeyStatus> statuses_;
     std::optional<Revision> revision_;
     std::span<int64> revised_marks_;
     std::span<bool> is_revised_;
@@ -249,37 +248,17 @@ void Ledger::close() {
     table_close(log_, NoLock);
 }
 
-std::span<Verdict> Ledger::run(Action action, Keys keys, std::span<const int64> marks) {
+std::span<KeyStatus> Ledger::run(Action action, Keys keys, std::span<const int64> marks) {
     Assert(keys.width <= storage_.shape.width() && (marks.empty() || marks.size() == keys.size()));
-    std::span<Verdict> verdicts;
-    on_behalf_of(subject_, [&] { verdicts = Batch(*this, action, keys, marks).run(); });
-    return verdicts;
+    std::span<KeyStatus> statuses;
+    on_behalf_of(subject_, [&] { statuses = Batch(*this, action, keys, marks).run(); });
+    return statuses;
 }
 
-std::span<Verdict> Ledger::claim(Keys keys, std::span<const int64> marks) {
-    return run(Action::claim, keys, marks);
-}
-
-std::span<Verdict> Ledger::forget(Keys keys) {
-    return run(Action::forget, keys, {});
-}
-
-std::span<Verdict> Ledger::put(Keys keys, std::span<const int64> marks) {
-    return run(Action::put, keys, marks);
-}
-
-void Ledger::put_learned(Keys keys) {
-    run(Action::put_learned, keys, {});
-}
-
-std::span<Verdict> Ledger::revise(Keys keys, Revision revision) {
-    std::span<Verdict> verdicts;
-    on_behalf_of(subject_, [&] { verdicts = Batch(*this, keys, revision).run(); });
-    return verdicts;
-}
-
-std::span<Verdict> Ledger::peek(Keys keys) {
-    return run(Action::peek, keys, {});
+std::span<KeyStatus> Ledger::revise(Keys keys, Revision revision) {
+    std::span<KeyStatus> statuses;
+    on_behalf_of(subject_, [&] { statuses = Batch(*this, keys, revision).run(); });
+    return statuses;
 }
 
 // The server's statistics need no shared memory of ours and no lock. No query scans this index, so

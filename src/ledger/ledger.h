@@ -22,7 +22,7 @@ namespace advisory_ingest {
 inline constexpr int errcode_payload_mismatch = MAKE_SQLSTATE('I', 'D', '0', '0', '1');
 
 // What a key's state was before the call.
-struct Verdict {
+struct KeyStatus {
     uint32 first; // the first input with an equal key; the other fields are that input's
     bool was_known;
     bool has_mark;
@@ -36,22 +36,26 @@ public:
     Ledger(const LedgerStorage &storage, Subject subject, Retention retention);
     void close();
 
-    // All of these give one verdict for each key. Marks are none, or one for each key.
+    // All of these give one status for each key. Marks are none, or one for each key.
 
     // Records the keys that are not known, after waiting for any that are in doubt.
-    std::span<Verdict> claim(Keys keys, std::span<const int64> marks = {});
+    std::span<KeyStatus> claim(Keys keys, std::span<const int64> marks = {}) {
+        return run(Action::claim, keys, marks);
+    }
     // Makes known keys new again.
-    std::span<Verdict> forget(Keys keys);
-    // Records the keys as from now, known or not. Verdicts have the old marks.
-    std::span<Verdict> put(Keys keys, std::span<const int64> marks);
+    std::span<KeyStatus> forget(Keys keys) { return run(Action::forget, keys, {}); }
+    // Records the keys as from now, known or not. Statuses have the old marks.
+    std::span<KeyStatus> put(Keys keys, std::span<const int64> marks) {
+        return run(Action::put, keys, marks);
+    }
     // Like put, as keys that were learned from a target.
-    void put_learned(Keys keys);
-    // Like put, for the keys to which revision(input, verdict) gives a mark. That is called once
+    void put_learned(Keys keys) { run(Action::put_learned, keys, {}); }
+    // Like put, for the keys to which revision(input, status) gives a mark. That is called once
     // for each distinct key, while nobody else can write it, and must not wait.
-    using Revision = FunctionRef<std::optional<int64>(size_t, const Verdict &)>;
-    std::span<Verdict> revise(Keys keys, Revision revision);
+    using Revision = FunctionRef<std::optional<int64>(size_t, const KeyStatus &)>;
+    std::span<KeyStatus> revise(Keys keys, Revision revision);
     // Only looks, with no lock, wait or write. A key in doubt counts as not known.
-    std::span<Verdict> peek(Keys keys);
+    std::span<KeyStatus> peek(Keys keys) { return run(Action::peek, keys, {}); }
 
     // Adds to the statistics that the views show.
     void count_outcomes(size_t accepted, size_t duplicates) const;
@@ -60,7 +64,7 @@ private:
     enum class Action { claim, forget, put, put_learned, revise, peek };
     class Batch;
 
-    std::span<Verdict> run(Action action, Keys keys, std::span<const int64> marks);
+    std::span<KeyStatus> run(Action action, Keys keys, std::span<const int64> marks);
 
     const LedgerStorage &storage_;
     Subject subject_;
@@ -71,8 +75,8 @@ private:
 };
 
 // True for the one input of a claim that recorded its key.
-inline bool is_accepted(std::span<const Verdict> verdicts, size_t input) {
-    return verdicts[input].first == input && !verdicts[input].was_known;
+inline bool is_accepted(std::span<const KeyStatus> statuses, size_t input) {
+    return statuses[input].first == input && !statuses[input].was_known;
 }
 
 } // namespace advisory_ingest

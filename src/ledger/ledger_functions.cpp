@@ -52,28 +52,20 @@ const char *state_of(const LedgerDefinition &ledger, Relation log, Oid runs, Oid
 }
 
 const char *find_problem(const LedgerStorage &storage) {
-    Relation log = table_open(storage.log, NoLock);
     uint64 missing = 0;
     const ErrorData *damage = in_subtransaction(is_damage, [&] {
-        LedgerIndex index(log, storage);
-        complete_index(index);
-        missing = count_missing_entries(index);
-        index.close();
+        with_index(storage, [&](LedgerIndex &index) { missing = count_missing_entries(index); });
         return true;
     });
-
-    const char *problem = nullptr;
-    if (damage != nullptr)
-        problem = damage->message;
-    else if (missing > 0)
-        problem = psprintf("the index of key log \"%s\" lacks " UINT64_FORMAT " of the logged keys",
-                           RelationGetRelationName(log), missing);
-    if (problem != nullptr)
-        problem =
-            psprintf("%s; to repair the index, run: REINDEX INDEX %s; REINDEX INDEX %s", problem,
-                     qualified_name(storage.log_index), qualified_name(storage.pages.index));
-    table_close(log, NoLock);
-    return problem;
+    if (damage == nullptr && missing == 0)
+        return nullptr;
+    const char *problem =
+        damage != nullptr
+            ? damage->message
+            : psprintf("the index of key log \"%s\" lacks " UINT64_FORMAT " of the logged keys",
+                       get_rel_name(storage.log), missing);
+    return psprintf("%s; to repair the index, run: REINDEX INDEX %s; REINDEX INDEX %s", problem,
+                    qualified_name(storage.log_index), qualified_name(storage.pages.index));
 }
 
 // Keeps no lock, so that one query can check any number of ledgers. An index is not transactional,

@@ -43,7 +43,8 @@ IndexSource LedgerIndex::tail_source() const {
 // empties it and leaves the source, and the runs lack the rows that it has inserted.
 bool LedgerIndex::are_runs_started() const {
     const MetaPage &tail = tail_.index().meta();
-    return directory().is_started_from(runs_source_) && tail.state != IndexState::discarded &&
+    return directory().state != IndexState::empty && directory().source == runs_source_ &&
+           tail.state != IndexState::discarded &&
            tail.source.format == (tail.state == IndexState::empty ? 0 : page_format_version);
 }
 
@@ -52,7 +53,9 @@ bool LedgerIndex::are_runs_complete() const {
 }
 
 bool LedgerIndex::is_complete() const {
-    return are_runs_complete() && tail_.index().is_complete_for(tail_source());
+    const MetaPage &tail = tail_.index().meta();
+    return are_runs_complete() && tail.state == IndexState::complete &&
+           tail.source == tail_source();
 }
 
 bool LedgerIndex::is_rebuilding() const {

@@ -3,6 +3,7 @@
 #include "ledger/prune.h"
 #include "locking/locks.h"
 #include "server/catalog.h"
+#include "server/scopes.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -11,14 +12,6 @@ namespace {
 
 // Leaves room for the prefixes and suffixes of the relations' names.
 constexpr size_t max_name_bytes = 40;
-
-void require_owner(LedgerName name, Oid pages) {
-    if (!OidIsValid(pages))
-        name.raise_unknown();
-    if (!compat::owns_relation(pages, GetUserId()))
-        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-                errmsg("must be owner of %s \"%s\"", name.kind, name.name));
-}
 
 const char *key_column_name(size_t index) {
     return psprintf("key_%zu", index + 1);
@@ -111,7 +104,7 @@ bool should_drop(LedgerName name, bool if_exists) {
         ereport(NOTICE, errmsg("%s \"%s\" does not exist, skipping", name.kind, name.name));
         return false;
     }
-    require_owner(name, pages);
+    name.require_owner(pages);
     refuse_to_drop_default(name);
     return true;
 }
@@ -125,7 +118,7 @@ void refuse_to_drop_default(LedgerName name) {
 
 // DDL on the target changes the definition too, under its lock on that table.
 LedgerDefinition definition_to_change(LedgerName name) {
-    require_owner(name, lock_name(name));
+    name.require_owner(lock_name(name));
     std::optional<LedgerDefinition> definition = LedgerDefinition::named(name);
     if (definition && OidIsValid(definition->target)) {
         LockRelationOid(definition->target, AccessShareLock);
@@ -192,6 +185,18 @@ void change_remember(LedgerDefinition &definition, NullableDatum remember) {
     if (Retention::from(remember).cutoff(0) < Retention::of(definition).cutoff(0))
         with_spi([&] { prune(std::array{definition.log}, IfBusy::wait); });
     definition.set("remember", remember, INTERVALOID);
+}
+
+// The log gets an empty index, and the next user starts the tail over for that.
+void empty_ledger(const LedgerDefinition &ledger) {
+    if (!OidIsValid(ledger.log))
+        ledger.raise_unusable("Its key log is missing. Is a restore still running?");
+    as_owner(owner_of(ledger.log), [&] { execute("TRUNCATE %s", qualified_name(ledger.log)); });
+
+    // Those who were told that a key is known have their predicate locks here: see ledger.h.
+    Relation pages = table_open(ledger.pages, AccessShareLock);
+    CheckTableForSerializableConflictIn(pages);
+    table_close(pages, NoLock);
 }
 
 Vector<Oid> relations_of_ledger(LedgerName name) {

@@ -38,6 +38,11 @@ Vector<KeyType> logged_key(const LedgerDefinition &definition);
 void change_remember(LedgerDefinition &definition, NullableDatum remember);
 inline constexpr Interval unchanged_interval{0, 0, -178000000 * MONTHS_PER_YEAR};
 
+// Forgets all keys. Waits for the ledger's writers, and keeps new ones out until the transaction
+// ends; a rollback brings the keys back. The caller owns the ledger, and has already locked the
+// tables that calls lock before the log.
+void empty_ledger(const LedgerDefinition &ledger);
+
 // All that exist and have the ledger's owner, in the order in which calls lock them.
 Vector<Oid> relations_of_ledger(LedgerName name);
 // Drops those. It can do without a definition.

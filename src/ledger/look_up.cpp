@@ -1,6 +1,6 @@
 #include "ledger/look_up.h"
 
-#include "ledger/with_index.h"
+#include "ledger/rebuild.h"
 #include "server/table_scan.h"
 
 namespace advisory_ingest {
@@ -8,13 +8,12 @@ namespace advisory_ingest {
 namespace {
 
 LookUp in_log(Relation log, KeyShape shape, Keys keys) {
-    const LookUp result{allocate<std::optional<Appearance>>(keys.size())};
+    const LookUp result{allocate_zeroed<std::optional<Appearance>>(keys.size())};
     const auto hash = [&](Key key) { return shorten_hash(shape.hash(key, MyStartTimestamp)); };
     const std::span<HashedKey> wanted = allocate<HashedKey>(keys.size());
     for (uint32 input = 0; input < wanted.size(); input++) {
         CHECK_FOR_INTERRUPTS();
         wanted[input] = {hash(keys[input]), input};
-        result.latest[input].reset();
     }
     sort_by_hash(wanted);
 
@@ -44,7 +43,7 @@ LookUp in_log(Relation log, KeyShape shape, Keys keys) {
 
 LookUp LookUp::in_index(LedgerIndex &index, Keys keys) {
     constexpr size_t keys_per_probe = 1024;
-    LookUp result{allocate<std::optional<Appearance>>(keys.size())};
+    LookUp result{allocate_zeroed<std::optional<Appearance>>(keys.size())};
     MemoryContext scratch = create_scratch_context();
     for (std::span<const HashedKey> rest = hash_and_sort(keys, index); !rest.empty();)
         in_scratch(scratch, [&] {

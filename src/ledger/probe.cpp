@@ -30,7 +30,7 @@ std::span<HashedKey> hash_and_sort(Keys keys, const LedgerIndex &index) {
 
 Probe::Probe(LedgerIndex &index, Keys keys, std::span<const HashedKey> wanted)
     : index_(index), keys_(keys), wanted_(wanted), reader_(index.log(), index.shape()),
-      latest_(allocate<std::optional<Appearance>>(wanted.size())) {
+      latest_(allocate_zeroed<std::optional<Appearance>>(wanted.size())) {
     hashes_.reserve(wanted.size());
     for (const HashedKey &key : wanted) {
         if (hashes_.empty() || hashes_.back() != key.hash())

@@ -26,6 +26,11 @@ struct Appearance {
     bool is_own;
     bool is_tombstone;
     std::optional<int64> mark;
+
+    // The time for a row that is to override this one: the clock can stand still or go back.
+    TimestampTz time_after(TimestampTz now) const {
+        return std::max(now, std::min(claimed_at, END_TIMESTAMP - 2) + 1);
+    }
 };
 
 class Probe {

@@ -38,20 +38,19 @@ struct Pruning {
         Relation log = retention ? try_table_open(log_id, RowExclusiveLock) : nullptr;
         if (log == nullptr)
             return std::nullopt;
-        const LedgerStorage &storage = LedgerStorage::cached_for(log_id);
-        LedgerIndex index(log, storage);
-        complete_index(index);
-
-        const Sweep sweep{index, *retention, retention->cutoff(now), if_busy};
-        const size_t total = count(log);
-        const size_t end = std::min(total, first + items_per_step);
-        MemoryContext scratch = create_scratch_context();
-        for (size_t item = first; item < end; item++)
-            in_scratch(scratch, [&] { clear(sweep, item); });
-        MemoryContextDelete(scratch);
-        index.close();
+        std::optional<size_t> next;
+        with_index(LedgerStorage::cached_for(log_id), [&](LedgerIndex &index) {
+            const Sweep sweep{index, *retention, retention->cutoff(now), if_busy};
+            const size_t total = count(log);
+            const size_t end = std::min(total, first + items_per_step);
+            MemoryContext scratch = create_scratch_context();
+            for (size_t item = first; item < end; item++)
+                in_scratch(scratch, [&] { clear(sweep, item); });
+            MemoryContextDelete(scratch);
+            next = end < total ? std::optional(end) : std::nullopt;
+        });
         table_close(log, NoLock);
-        return end < total ? std::optional(end) : std::nullopt;
+        return next;
     }
 };
 

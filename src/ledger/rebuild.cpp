@@ -29,8 +29,7 @@ void scan_in_chunks(const LedgerIndex &index, BlockNumber first, Next next, Coll
     MemoryContext chunk_context = create_scratch_context();
     MemoryContext block_context = create_scratch_context();
     BufferAccessStrategy ring = GetAccessStrategy(BAS_BULKREAD);
-    LogReader reader(index.log(), index.shape());
-    reader.use_ring(ring);
+    LogReader reader(index.log(), index.shape(), ring);
 
     BlockNumber block = next(first);
     for (size_t size = 1024; block < end; size = std::min(size * 2, max_chunk))
@@ -55,10 +54,6 @@ void scan_in_chunks(const LedgerIndex &index, BlockNumber first, Next next, Coll
     MemoryContextDelete(chunk_context);
 }
 
-BlockNumber every_block(BlockNumber block) {
-    return block;
-}
-
 void publish_chunk(RunStore &runs, const Chunk &chunk) {
     constexpr uint32 pages_per_merge_step = 1024;
     MemoryContext scratch = create_scratch_context();
@@ -79,7 +74,7 @@ void build_runs(LedgerIndex &index) {
     const bool is_short = first == 0 && std::cmp_less(end, seal_after);
     if (!is_short)
         scan_in_chunks(
-            index, first, every_block,
+            index, first, std::identity(),
             [&](LogReader &reader, ItemPointerData row, LogReader::State, Chunk &chunk) {
                 collect_entries(index, reader, row, chunk.entries);
                 chunk.bounds.add(bounds_of_row(reader, index.shape()));
@@ -193,12 +188,26 @@ void complete_index(LedgerIndex &index) {
     });
 }
 
+void index_new_row(LedgerIndex &index, ItemPointerData row) {
+    Vector<Entry> entries;
+    size_t bytes = 0;
+    LogReader reader(index.log(), index.shape());
+    if (reader.visit(row) != LogReader::State::gone) {
+        collect_entries(index, reader, row, entries);
+        bytes = reader.size();
+    }
+    reader.release();
+    sort_by_hash<Entry>(entries);
+    index.add(entries);
+    keep_up_after_writing(index, entries.size(), bytes);
+}
+
 uint64 count_missing_entries(LedgerIndex &index) {
     constexpr size_t entries_per_look_up = 4096;
     uint64 missing = 0;
     MemoryContext scratch = create_scratch_context();
     scan_in_chunks(
-        index, 0, every_block,
+        index, 0, std::identity(),
         [&](LogReader &reader, ItemPointerData row, LogReader::State state, Chunk &chunk) {
             // A running writer may not have added its entries yet.
             if (state == LogReader::State::in_doubt)

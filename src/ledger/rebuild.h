@@ -17,6 +17,20 @@ Run write_run(const RunStore &runs, std::span<const Entry> entries, const RowBou
 // only the tail has to be read.
 void complete_index(LedgerIndex &index);
 
+// Calls use(LedgerIndex &) with the complete index of a storage that is locked.
+template <typename Use>
+void with_index(const LedgerStorage &storage, Use use) {
+    Relation log = table_open(storage.log, NoLock);
+    LedgerIndex index(log, storage);
+    complete_index(index);
+    use(index);
+    index.close();
+    table_close(log, NoLock);
+}
+
+// Gives a complete index the entries of a row that this transaction has just logged.
+void index_new_row(LedgerIndex &index, ItemPointerData row);
+
 // How many committed keys have no entry in a complete index.
 uint64 count_missing_entries(LedgerIndex &index);
 

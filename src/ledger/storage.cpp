@@ -92,13 +92,8 @@ LedgerStorage LedgerStorage::load(Oid log_id, Dependencies &dependencies) {
     const KeyShape shape = shape_of_log(log);
     for (const Oid row_type : shape.row_types())
         dependencies.add(row_type, AccessShareLock);
-    const LedgerStorage storage{log_id,
-                                log_index,
-                                pages->owner,
-                                *pages,
-                                shape,
-                                key_types_of_log(log),
-                                index_source(log, shape)};
+    const LedgerStorage storage{
+        log_id, log_index, *pages, shape, key_types_of_log(log), index_source(log, shape)};
     table_close(log, NoLock);
     return storage;
 }
@@ -109,10 +104,6 @@ const LedgerStorage &LedgerStorage::cached_for(Oid log) {
     });
 }
 
-bool LedgerStorage::may_claim() const {
-    return pg_class_aclcheck(pages.table, GetUserId(), ACL_INSERT) == ACLCHECK_OK;
-}
-
 void raise_permission_denied(const Subject &subject) {
     ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
             errmsg("permission denied for %s \"%s\"", subject.noun, subject.name),
@@ -120,14 +111,12 @@ void raise_permission_denied(const Subject &subject) {
 }
 
 void LedgerStorage::require_claim_right(const Subject &subject) const {
-    if (!may_claim())
+    if (pg_class_aclcheck(pages.table, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
         raise_permission_denied(subject);
 }
 
 void LedgerStorage::require_ownership(const Subject &subject) const {
-    if (!has_privs_of_role(GetUserId(), owner))
-        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-                errmsg("must be owner of %s \"%s\"", subject.noun, subject.name));
+    LedgerName{subject.noun, subject.name}.require_owner(pages.table);
 }
 
 } // namespace advisory_ingest

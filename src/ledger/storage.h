@@ -1,7 +1,7 @@
 // The relations of one ledger, checked.
 //
 //   <kind>_<name>_log         the key log
-//   <kind>_<name>_log_idx     the sealed runs; hears of the log's inserts, rewrites and vacuums
+//   <kind>_<name>_log_idx     the sealed runs; follows the log's inserts, rewrites and vacuums
 //   <kind>_<name>_pages       an empty unlogged table with the definition; INSERT on it is the
 //                             right to claim keys
 //   <kind>_<name>_pages_idx   the tail, and the filter of the runs
@@ -40,7 +40,6 @@ struct LedgerPages {
 struct LedgerStorage {
     Oid log;
     Oid log_index;
-    Oid owner;
     LedgerPages pages;
     KeyShape shape;
     std::span<const ColumnType> key_types;
@@ -50,7 +49,6 @@ struct LedgerStorage {
     static LedgerStorage load(Oid log, Dependencies &dependencies);
     static const LedgerStorage &cached_for(Oid log);
 
-    bool may_claim() const;
     // Both raise insufficient_privilege.
     void require_claim_right(const Subject &subject) const;
     void require_ownership(const Subject &subject) const;

@@ -156,8 +156,7 @@ bool has_live_rows(LedgerIndex &index, const Run &run, BufferAccessStrategy ring
     const Hash slice = hash_end / (run.pages / pages_per_slice + 1) + 1;
     const BlockNumber blocks = RelationGetNumberOfBlocks(index.log());
     const std::span<bool> is_checked = allocate_zeroed<bool>(blocks);
-    LogReader reader(index.log(), index.shape());
-    reader.use_ring(ring);
+    LogReader reader(index.log(), index.shape(), ring);
     Vector<Entry> entries;
     bool is_live = false;
     for (Hash from = 0; from < hash_end && !is_live; from += slice) {

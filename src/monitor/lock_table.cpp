@@ -86,54 +86,22 @@ const char *label_of(Entries entries) {
     return pstrdup(NameStr(name));
 }
 
-} // namespace
-
-LockTable::LockTable() {
+// Ordered by tag.
+Entries read_lock_table() {
     const LockData *data = GetLockStatusData();
-    by_tag_ = {data->locks, static_cast<size_t>(data->nelements)};
-    by_pid_ = copy_of<LockInstanceData>(by_tag_);
-    std::ranges::sort(by_tag_, {}, tag_of);
-    std::ranges::sort(by_pid_, {}, &LockInstanceData::pid);
+    const std::span entries(data->locks, data->nelements);
+    std::ranges::sort(entries, {}, tag_of);
+    return entries;
 }
 
-int LockTable::slots_in_use() const {
-    int slots = 0;
-    const LockInstanceData *counted = nullptr;
-    for (const LockInstanceData &entry : by_tag_)
-        if (!entry.fastpath && (counted == nullptr || tag_of(*counted) != tag_of(entry))) {
-            counted = &entry;
-            slots++;
-        }
-    return slots;
+Entries entries_of(Entries by_pid, int pid) {
+    return std::ranges::equal_range(by_pid, pid, {}, &LockInstanceData::pid);
 }
 
-int LockTable::permits_in_use() const {
-    return static_cast<int>(std::ranges::count_if(by_tag_, [](const LockInstanceData &entry) {
-        const std::optional<LockId> lock = LockId::of_tag(entry.locktag);
-        return lock && lock->kind == LockKind::permit && entry.holdMask != 0;
-    }));
-}
-
-Vector<LockWait> LockTable::waits() const {
-    Vector<LockWait> waits;
-    for (const LockInstanceData &entry : by_pid_) {
-        if (!is_waiting(entry))
-            continue;
-        CHECK_FOR_INTERRUPTS();
-        waits.push_back({&entry, blockers_of(entry), std::nullopt, {}, nullptr});
-        explain(waits.back());
-    }
-    return waits;
-}
-
-Entries LockTable::entries_of(int pid) const {
-    return std::ranges::equal_range(by_pid_, pid, {}, &LockInstanceData::pid);
-}
-
-Vector<int> LockTable::blockers_of(const LockInstanceData &request) const {
+Vector<int> blockers_of(const LockInstanceData &request, Entries by_tag) {
     Vector<int> holders;
     Vector<int> ahead;
-    for (const auto &entry : std::ranges::equal_range(by_tag_, tag_of(request), {}, tag_of)) {
+    for (const auto &entry : std::ranges::equal_range(by_tag, tag_of(request), {}, tag_of)) {
         if (entry.leaderPid == request.leaderPid || contains(holders, entry.leaderPid))
             continue;
         if (holds_conflicting(entry, request.waitLockMode))
@@ -144,24 +112,9 @@ Vector<int> LockTable::blockers_of(const LockInstanceData &request) const {
     return holders.empty() ? ahead : holders;
 }
 
-void LockTable::explain(LockWait &wait) const {
-    const LOCKTAG &tag = wait.request->locktag;
-    if (tag.locktag_type == LOCKTAG_TRANSACTION || tag.locktag_type == LOCKTAG_SPECULATIVE_TOKEN) {
-        explain_transaction_wait(wait);
-    } else if (const auto lock = local_advisory_lock(*wait.request)) {
-        wait.kind = lock->kind;
-        if (lock->kind == LockKind::user_key || lock->kind == LockKind::user_namespace)
-            wait.label = label_of(entries_of(wait.request->pid));
-        else if (lock->kind >= LockKind::ledger_bucket && lock->kind <= LockKind::counter_shard)
-            wait.relations = {lock->object};
-    } else if (OidIsValid(relation_of(tag))) {
-        wait.relations = {relation_of(tag)};
-    }
-}
-
 // The lock on a transaction does not say why it is wanted, but the waiter's other locks do.
-void LockTable::explain_transaction_wait(LockWait &wait) const {
-    const Entries entries = entries_of(wait.request->pid);
+void explain_transaction_wait(LockWait &wait, Entries by_pid) {
+    const Entries entries = entries_of(by_pid, wait.request->pid);
     for (const LockInstanceData &entry : entries) {
         const std::optional<LockId> lock = local_advisory_lock(entry);
         if (lock && lock->kind == LockKind::waiting) {
@@ -174,7 +127,54 @@ void LockTable::explain_transaction_wait(LockWait &wait) const {
     }
     if (wait.relations.empty())
         wait.relations = likeliest_tables(
-            entries, wait.blockers.empty() ? Entries() : entries_of(wait.blockers[0]));
+            entries, wait.blockers.empty() ? Entries() : entries_of(by_pid, wait.blockers[0]));
+}
+
+void explain(LockWait &wait, Entries by_pid) {
+    const LOCKTAG &tag = wait.request->locktag;
+    if (tag.locktag_type == LOCKTAG_TRANSACTION || tag.locktag_type == LOCKTAG_SPECULATIVE_TOKEN) {
+        explain_transaction_wait(wait, by_pid);
+    } else if (const auto lock = local_advisory_lock(*wait.request)) {
+        wait.kind = lock->kind;
+        if (lock->kind == LockKind::user_key || lock->kind == LockKind::user_namespace)
+            wait.label = label_of(entries_of(by_pid, wait.request->pid));
+        else if (lock->kind >= LockKind::ledger_bucket && lock->kind <= LockKind::counter_shard)
+            wait.relations = {lock->object};
+    } else if (OidIsValid(relation_of(tag))) {
+        wait.relations = {relation_of(tag)};
+    }
+}
+
+} // namespace
+
+LockTableUsage lock_table_usage() {
+    LockTableUsage usage;
+    const LockInstanceData *counted = nullptr;
+    for (const LockInstanceData &entry : read_lock_table()) {
+        if (!entry.fastpath && (counted == nullptr || tag_of(*counted) != tag_of(entry))) {
+            counted = &entry;
+            usage.slots++;
+        }
+        const std::optional<LockId> lock = LockId::of_tag(entry.locktag);
+        if (lock && lock->kind == LockKind::permit && entry.holdMask != 0)
+            usage.permits++;
+    }
+    return usage;
+}
+
+Vector<LockWait> lock_waits() {
+    const Entries by_tag = read_lock_table();
+    const std::span<LockInstanceData> by_pid = copy_of(by_tag);
+    std::ranges::sort(by_pid, {}, &LockInstanceData::pid);
+    Vector<LockWait> waits;
+    for (const LockInstanceData &entry : by_pid) {
+        if (!is_waiting(entry))
+            continue;
+        CHECK_FOR_INTERRUPTS();
+        waits.push_back({&entry, blockers_of(entry, by_tag), std::nullopt, {}, nullptr});
+        explain(waits.back(), by_pid);
+    }
+    return waits;
 }
 
 } // namespace advisory_ingest

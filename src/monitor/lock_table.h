@@ -22,24 +22,12 @@ struct LockWait {
     const char *label;
 };
 
-class LockTable {
-public:
-    LockTable();
+Vector<LockWait> lock_waits();
 
-    int slots_in_use() const;
-    int permits_in_use() const;
-    Vector<LockWait> waits() const;
-
-private:
-    using Entries = std::span<const LockInstanceData>;
-
-    Entries entries_of(int pid) const;
-    Vector<int> blockers_of(const LockInstanceData &request) const;
-    void explain(LockWait &wait) const;
-    void explain_transaction_wait(LockWait &wait) const;
-
-    std::span<LockInstanceData> by_tag_;
-    std::span<LockInstanceData> by_pid_;
+struct LockTableUsage {
+    int slots = 0;
+    int permits = 0;
 };
+LockTableUsage lock_table_usage();
 
 } // namespace advisory_ingest

@@ -7,6 +7,7 @@
 #include "monitor/statement_snapshot.h"
 #include "monitor/wait_profile.h"
 #include "server/result.h"
+#include "server/row_security.h"
 
 using namespace advisory_ingest;
 
@@ -61,17 +62,17 @@ Datum rounded_ratio(int64 dividend, int64 divisor, int digits) {
 } // namespace
 
 SQL_FUNCTION(advisory_ingest_lock_table_usage) {
-    const LockTable table;
+    const LockTableUsage usage = lock_table_usage();
     const int64 per_permit = budget::locks_per_permit();
-    return single_row(
-        fcinfo, {Int64GetDatum(budget::table_capacity()), Int64GetDatum(table.slots_in_use()),
-                 Int64GetDatum(budget::permit_count() * per_permit),
-                 Int64GetDatum((budget::permit_count() - table.permits_in_use()) * per_permit)});
+    return single_row(fcinfo,
+                      {Int64GetDatum(budget::table_capacity()), Int64GetDatum(usage.slots),
+                       Int64GetDatum(budget::permit_count() * per_permit),
+                       Int64GetDatum((budget::permit_count() - usage.permits) * per_permit)});
 }
 
 SQL_FUNCTION(advisory_ingest_lock_requests) {
     const ResultRows rows(fcinfo);
-    for (const LockWait &wait : LockTable().waits()) {
+    for (const LockWait &wait : lock_waits()) {
         const LockInstanceData &request = *wait.request;
         const LOCKTAG &tag = request.locktag;
         rows.add({Int32GetDatum(request.pid), as_array(wait.blockers, INT4OID),
@@ -90,9 +91,8 @@ SQL_FUNCTION(advisory_ingest_sample_waits) {
     const int64 period = microseconds_argument(fcinfo, 1, "every");
     const ResultRows rows(fcinfo);
 
-    const StatementSnapshot snapshot = StatementSnapshot::give_up(fcinfo);
-    const WaitProfile profile = WaitProfile::record(duration, period);
-    snapshot.take_again();
+    WaitProfile profile;
+    without_statement_snapshot(fcinfo, [&] { profile.record(duration, period); });
 
     for (const WaitProfile::Line *line : profile.lines())
         rows.add({text_field(line->event), text_field(line->object),
@@ -115,7 +115,7 @@ SQL_FUNCTION(advisory_ingest_cold_updates) {
         if (pg_class_aclcheck_ext(table, GetUserId(), ACL_SELECT, &is_missing) != ACLCHECK_OK)
             continue;
         may_read = true;
-        sees_all_rows |= check_enable_rls(table, InvalidOid, true) != RLS_ENABLED;
+        sees_all_rows |= !policies_apply(table);
     }
     if (!may_read)
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, qualified_name(target));

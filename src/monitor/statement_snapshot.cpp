@@ -64,26 +64,19 @@ bool starts_with(const QueryDesc &statement, FunctionCallInfo call) {
 
 } // namespace
 
-StatementSnapshot StatementSnapshot::give_up(FunctionCallInfo fcinfo) {
-    StatementSnapshot result;
+void without_statement_snapshot(FunctionCallInfo fcinfo, FunctionRef<void()> body) {
     QueryDesc *statement = clients_statement();
     if (statement == nullptr || IsolationUsesXactSnapshot() || IsInParallelMode() ||
         !starts_with(*statement, fcinfo) || GetActiveSnapshot() != statement->snapshot)
-        return result;
+        return body();
 
     UnregisterSnapshot(std::exchange(statement->estate->es_snapshot, InvalidSnapshot));
     UnregisterSnapshot(std::exchange(statement->snapshot, InvalidSnapshot));
     PopActiveSnapshot();
-    result.statement_ = statement;
-    return result;
-}
-
-void StatementSnapshot::take_again() const {
-    if (statement_ == nullptr)
-        return;
+    body(); // an error ends the statement, which then needs no snapshot
     PushActiveSnapshot(GetTransactionSnapshot());
-    statement_->snapshot = RegisterSnapshot(GetActiveSnapshot());
-    statement_->estate->es_snapshot = RegisterSnapshot(GetActiveSnapshot());
+    statement->snapshot = RegisterSnapshot(GetActiveSnapshot());
+    statement->estate->es_snapshot = RegisterSnapshot(GetActiveSnapshot());
 }
 
 } // namespace advisory_ingest

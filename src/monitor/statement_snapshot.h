@@ -10,19 +10,12 @@
 // is put in its place afterwards.
 #pragma once
 
-#include "server/postgres.h"
+#include "server/function_ref.h"
 
 namespace advisory_ingest {
 
-class StatementSnapshot {
-public:
-    // For a function that returns a table. Does nothing unless it is safe.
-    static StatementSnapshot give_up(FunctionCallInfo fcinfo);
-    // Not needed after an error, which ends the statement.
-    void take_again() const;
-
-private:
-    QueryDesc *statement_ = nullptr;
-};
+// For a function that returns a table. Runs body without the snapshot if that is safe, and with it
+// otherwise.
+void without_statement_snapshot(FunctionCallInfo fcinfo, FunctionRef<void()> body);
 
 } // namespace advisory_ingest

@@ -7,9 +7,6 @@ namespace advisory_ingest {
 
 namespace {
 
-constexpr const char *activity_query = "SELECT wait_event, object, query, blocker_query, blocker"
-                                       " FROM advisory_ingest.busy_backends";
-
 // Microseconds on a clock that is never set back.
 int64 now() {
     instr_time time;
@@ -47,23 +44,17 @@ uint64 hash_pair(const char *first, const char *second, uint64 seed) {
 
 } // namespace
 
-WaitProfile::WaitProfile()
-    : activity_(Statement::make(activity_query, {})),
-      table_(create_hash_table<Line, uint64>(context_)) {}
-
-WaitProfile WaitProfile::record(int64 duration, int64 period) {
-    WaitProfile profile;
+void WaitProfile::record(int64 duration, int64 period) {
     MemoryContext scratch = create_scratch_context();
     const int64 start = now();
     for (int64 elapsed = 0; elapsed < duration;) {
-        in_scratch(scratch, [&] { profile.look(); });
+        in_scratch(scratch, [&] { look(); });
         // A look that takes too long costs the next one its turn.
         elapsed = std::min(((now() - start) / period + 1) * period, duration);
         sleep_until(start + elapsed);
     }
     MemoryContextDelete(scratch);
-    profile.finish();
-    return profile;
+    finish();
 }
 
 void WaitProfile::look() {

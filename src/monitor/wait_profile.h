@@ -22,7 +22,7 @@ public:
     };
 
     // Returns when the duration is over. Both are in microseconds.
-    static WaitProfile record(int64 duration, int64 period);
+    void record(int64 duration, int64 period);
 
     // Most samples first.
     std::span<const Line *const> lines() const { return lines_; }
@@ -30,14 +30,16 @@ public:
     int64 samples() const { return samples_; }
 
 private:
-    WaitProfile();
     void look();
     void count(uint64 row);
     void finish();
 
     MemoryContext context_ = CurrentMemoryContext;
-    Statement *activity_;
-    HTAB *table_;
+    Statement *activity_ =
+        Statement::make("SELECT wait_event, object, query, blocker_query, blocker"
+                        " FROM advisory_ingest.busy_backends",
+                        {});
+    HTAB *table_ = create_hash_table<Line, uint64>(context_);
     Vector<const Line *> lines_;
     int64 rounds_ = 0;
     int64 samples_ = 0;

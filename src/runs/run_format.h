@@ -159,9 +159,6 @@ struct Directory {
     std::array<Run, max_runs> run_slots; // oldest first
 
     std::span<const Run> runs() const { return std::span(run_slots).first(run_count); }
-    bool is_started_from(const IndexSource &wanted) const {
-        return state != IndexState::empty && source == wanted;
-    }
     bool is_plausible() const {
         return run_count <= max_runs && filter.is_plausible() && seal_phase <= SealPhase::purge &&
                open_blocks.is_plausible() && sealing_blocks.is_plausible() &&

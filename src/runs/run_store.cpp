@@ -7,10 +7,6 @@ RunStore::RunStore(Relation index) : pages_(index), directory_(allocate<Director
     refresh();
 }
 
-IndexPage<Directory> RunStore::lock_directory(int mode) const {
-    return pages_.lock<Directory>(directory_block, mode);
-}
-
 void RunStore::refresh() {
     if (known_length_ == 0)
         known_length_ = RelationGetNumberOfBlocks(pages_.relation());

@@ -31,7 +31,7 @@ public:
     // copy.
     template <typename Change>
     void change(Change change) {
-        const auto locked = lock_directory(exclusive);
+        const auto locked = pages_.lock<Directory>(directory_block, exclusive);
         write_page<Directory>(locked.buffer, 0, [&](Directory &directory) {
             directory.version++;
             change(directory);
@@ -43,7 +43,7 @@ public:
     // Appends the run's entries whose hashes are from `from` up to `to`, in order. False if the
     // copy of the directory is outdated.
     [[nodiscard]] bool read(const Run &run, Hash from, Hash to, Vector<Entry> &entries) const;
-    // For the holder of the upkeep lock, under whom no run vanishes.
+    // For the holder of the upkeep lock, under whom no run vanishes. The soak stops merges here.
     void read_locked(const Run &run, Hash from, Hash to, Vector<Entry> &entries) const;
 
     // Extends the file towards that length, by a bounded amount. Tells whether it has got there.
@@ -52,7 +52,6 @@ public:
     void append_page(const Run &run, const RunPage &page) const;
 
 private:
-    IndexPage<Directory> lock_directory(int mode) const;
     BufferAccessStrategy strategy() const;
     IndexPage<RunPage> lock_page(const Run &run, uint32 number) const;
 

@@ -50,6 +50,12 @@ inline bool is_plain_index(Relation index) {
            heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, nullptr);
 }
 
+inline FmgrInfo *look_up_function(Oid function) {
+    auto *info = create<FmgrInfo>();
+    fmgr_info(function, info);
+    return info;
+}
+
 // InvalidOid if there is no such relation.
 inline Oid owner_of(Oid relation) {
     return class_field(relation, &FormData_pg_class::relowner).value_or(InvalidOid);

@@ -5,17 +5,20 @@
 
 namespace advisory_ingest {
 
+inline Node *make_parameter(ParamKind kind, int number, Oid type) {
+    Param *param = makeNode(Param);
+    param->paramkind = kind;
+    param->paramid = number;
+    param->paramtype = type;
+    param->paramtypmod = -1;
+    param->paramcollid = get_typcollation(type);
+    return reinterpret_cast<Node *>(param);
+}
+
 class Expression {
 public:
     // The node that stands for the input in the tree given to the constructor.
-    static Node *input(Oid type) {
-        Param *param = makeNode(Param);
-        param->paramkind = PARAM_EXEC;
-        param->paramtype = type;
-        param->paramtypmod = -1;
-        param->paramcollid = get_typcollation(type);
-        return reinterpret_cast<Node *>(param);
-    }
+    static Node *input(Oid type) { return make_parameter(PARAM_EXEC, 0, type); }
 
     explicit Expression(Node *tree) : context_(CreateStandaloneExprContext()) {
         context_->ecxt_param_exec_vals = allocate_zeroed<ParamExecData>(1).data();

@@ -14,14 +14,15 @@ constexpr const char *input_name = "input_rows";
 
 // With progress, each input row has its ordinal, and one more that is not inserted marks the end.
 constexpr int32 after_last_row = -1;
-Progress *running = nullptr;
 
-// Citus runs the SELECT in an executor of its own, which knows no named tuplestore. So there the
-// rows are the result of a function, whose first caller takes them.
-struct OfferedRows {
-    Tuplestorestate *rows;
+// What the functions in the innermost running INSERT work on.
+struct Running {
+    Progress *progress;
+    // Citus runs the SELECT in an executor of its own, which knows no named tuplestore. So there
+    // the rows are the result of a function, whose first caller takes them.
+    Tuplestorestate *offered_rows;
     TupleDesc description;
-} offered;
+} running;
 
 // advisory_ingest.input_rows() AS (c0 type, ...)
 const char *input_function(TupleDesc input) {
@@ -51,28 +52,30 @@ Datum by_reference_if_large(Datum value, MemoryContext context) {
 SQL_FUNCTION(note_input_row) {
     const int32 ordinal = PG_GETARG_INT32(0);
     // Anybody can call this, a trigger too.
-    if (running != nullptr && ordinal == after_last_row)
-        running->row.reset();
-    else if (running != nullptr && ordinal >= 0 && std::cmp_less(ordinal, running->rows))
-        running->row = ordinal;
+    Progress *progress = running.progress;
+    if (progress != nullptr && ordinal == after_last_row)
+        progress->row.reset();
+    else if (progress != nullptr && ordinal >= 0 && std::cmp_less(ordinal, progress->rows))
+        progress->row = ordinal;
     PG_RETURN_BOOL(ordinal != after_last_row);
 }
 
 // The executor compares the description with the call's, and frees both it and the rows.
 SQL_FUNCTION(input_rows) {
     auto *result = reinterpret_cast<ReturnSetInfo *>(fcinfo->resultinfo);
-    if (offered.rows == nullptr || result == nullptr ||
+    if (running.offered_rows == nullptr || result == nullptr ||
         (result->allowedModes & SFRM_Materialize_Preferred) == 0)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("input_rows() is only for a stream's own INSERT"));
     result->returnMode = SFRM_Materialize;
-    result->setDesc = CreateTupleDescCopy(offered.description);
-    result->setResult = std::exchange(offered.rows, nullptr);
+    result->setDesc = CreateTupleDescCopy(running.description);
+    result->setResult = std::exchange(running.offered_rows, nullptr);
     return 0;
 }
 
 InsertPlans::InsertPlans(Oid table, std::span<const Column> columns)
-    : table_(table), columns_(columns), is_remote_(is_citus_table(table)) {}
+    : table_(table), columns_(columns), is_remote_(is_citus_table(table)),
+      is_hypertable_(is_hypertable(table)) {}
 
 InsertPlan InsertPlans::make_plan(const InsertForm &form) const {
     Vector<int> used;
@@ -117,6 +120,8 @@ InsertPlan InsertPlans::make_plan(const InsertForm &form) const {
 InsertPlan InsertPlans::plan_for(const InsertForm &form) {
     Assert(form.is_single || !bms_is_empty(form.columns));
     Assert(!is_remote_ || !(form.is_single || form.has_progress));
+    if (is_hypertable_)
+        require_active_timescaledb(table_);
     for (const InsertPlan &plan : plans_)
         if (plan.form.is_single == form.is_single && plan.form.has_progress == form.has_progress &&
             bms_equal(plan.form.columns, form.columns) &&
@@ -144,18 +149,7 @@ void Insertion::store_row() {
     tuplestore_putvalues(rows_, plan_.input, values_.data(), nulls_.data());
 }
 
-void Insertion::run_remote(DestReceiver &receiver) {
-    const OfferedRows outer = std::exchange(offered, {rows_, plan_.input});
-    PG_TRY();
-    { plan_.statement->run_into(receiver, {}, {}); }
-    PG_FINALLY();
-    { offered = outer; }
-    PG_END_TRY();
-}
-
 void Insertion::run_into(DestReceiver &receiver, Progress *progress) {
-    if (plan_.is_remote)
-        return run_remote(receiver);
     if (plan_.form.is_single) {
         plan_.statement->run_into(receiver, values_, nulls_);
         return;
@@ -172,13 +166,15 @@ void Insertion::run_into(DestReceiver &receiver, Progress *progress) {
                                      rows_};
     // It leaves SPI's own context current.
     in_context(CurrentMemoryContext, [&] { SPI_register_relation(&input); });
-    Progress *const outer = std::exchange(running, plan_.form.has_progress ? progress : nullptr);
+    const Running outer = std::exchange(running, {plan_.form.has_progress ? progress : nullptr,
+                                                  plan_.is_remote ? rows_ : nullptr, plan_.input});
     PG_TRY();
     { plan_.statement->run_into(receiver, {}, {}); }
     PG_FINALLY();
     { running = outer; }
     PG_END_TRY();
-    tuplestore_end(rows_);
+    if (!plan_.is_remote)
+        tuplestore_end(rows_);
 }
 
 } // namespace advisory_ingest

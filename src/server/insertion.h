@@ -53,6 +53,7 @@ private:
     Oid table_;
     std::span<const Column> columns_;
     bool is_remote_;
+    bool is_hypertable_;
     Vector<InsertPlan> plans_;
     MemoryContext context_ = CurrentMemoryContext;
 };
@@ -87,7 +88,6 @@ public:
 private:
     void store_row();
     void run_into(DestReceiver &receiver, Progress *progress);
-    void run_remote(DestReceiver &receiver);
 
     InsertPlan plan_;
     std::span<Datum> values_;

@@ -1,5 +1,7 @@
 #include "server/neighbours.h"
 
+#include "server/catalog.h"
+
 namespace advisory_ingest {
 
 namespace {
@@ -36,12 +38,25 @@ bool has_row(Oid catalog, Matches matches) {
 bool is_hypertable(Oid table) {
     const Oid catalog =
         get_relname_relid("hypertable", get_namespace_oid("_timescaledb_catalog", true));
-    return OidIsValid(catalog) && OidIsValid(get_extension_oid("timescaledb", true)) &&
-           has_row(catalog, [&](auto field) {
-               return table == get_relname_relid(
-                                   DatumGetCString(field("table_name")),
-                                   get_namespace_oid(DatumGetCString(field("schema_name")), true));
-           });
+    if (!OidIsValid(catalog) || !OidIsValid(get_extension_oid("timescaledb", true)))
+        return false;
+    const Vector<FormData_pg_inherits> parents = parents_of(table).all();
+    return has_row(catalog, [&](auto field) {
+        const Oid listed =
+            get_relname_relid(DatumGetCString(field("table_name")),
+                              get_namespace_oid(DatumGetCString(field("schema_name")), true));
+        return listed == table || contains(parents, listed, &FormData_pg_inherits::inhparent);
+    });
+}
+
+void require_active_timescaledb(Oid hypertable) {
+    const char *restoring = GetConfigOption("timescaledb.restoring", true, false);
+    if (restoring == nullptr || strcmp(restoring, "off") != 0)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("a stream cannot use hypertable \"%s\" while TimescaleDB is restoring or "
+                       "not loaded",
+                       get_rel_name(hypertable)),
+                errhint("After a restore, call timescaledb_post_restore() and connect again."));
 }
 
 // Citus can only be preloaded, so other servers pay for one test of a flag.
@@ -64,6 +79,12 @@ bool is_citus_shard(Oid table) {
         PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("relation_is_a_known_shard"),
         PointerGetDatum(buildoidvector(&argument, 1)), ObjectIdGetDatum(PG_CATALOG_NAMESPACE));
     return DatumGetBool(OidFunctionCall1(function, ObjectIdGetDatum(table)));
+}
+
+bool may_come_from_citus(const void *command) {
+    const auto is_it = [&](const PlannedStmt *sent) { return equal(sent->utilityStmt, command); };
+    return has_citus() && ActivePortal != nullptr &&
+           std::ranges::none_of(items<PlannedStmt>(ActivePortal->stmts), is_it);
 }
 
 void require_own_rows(Oid table, const char *feature) {

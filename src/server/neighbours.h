@@ -9,11 +9,18 @@
 
 namespace advisory_ingest {
 
+// Or one of its chunks.
 bool is_hypertable(Oid table);
+// Raises while TimescaleDB leaves queries alone, so that they would use the empty heap.
+void require_active_timescaledb(Oid hypertable);
+
 bool has_citus();
 // Distributed, a reference table, or a local one that Citus has taken over.
 bool is_citus_table(Oid table);
 bool is_citus_shard(Oid table);
+// Citus converts a table with ordinary DDL. All that tells this from a user's is that it runs
+// within another statement.
+bool may_come_from_citus(const void *command);
 
 // For a feature, such as "a guard", that reads or writes the table's heap or indexes itself.
 void require_own_rows(Oid table, const char *feature);

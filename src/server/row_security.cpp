@@ -1,5 +1,6 @@
 #include "server/row_security.h"
 
+#include "server/expression.h"
 #include "server/statement.h"
 
 namespace advisory_ingest {
@@ -17,23 +18,15 @@ bool applies_to_caller(const RowSecurityPolicy &policy, char command) {
            });
 }
 
-Node *parameter(int number, Oid type) {
-    Param *param = makeNode(Param);
-    param->paramkind = PARAM_EXTERN;
-    param->paramid = number;
-    param->paramtype = type;
-    param->paramtypmod = -1;
-    return reinterpret_cast<Node *>(param);
-}
-
 // The row is $1, and its tableoid $2.
 Node *from_parameters(Var *column, replace_rte_variables_context *context) {
     if (column->varattno == TableOidAttributeNumber)
-        return parameter(2, OIDOID);
+        return make_parameter(PARAM_EXTERN, 2, OIDOID);
     if (column->varattno < 0)
         ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                 errmsg("cannot apply a policy that reads a system column other than tableoid"));
-    Node *row = parameter(1, static_cast<TupleDesc>(context->callback_arg)->tdtypeid);
+    Node *row =
+        make_parameter(PARAM_EXTERN, 1, static_cast<TupleDesc>(context->callback_arg)->tdtypeid);
     if (column->varattno == InvalidAttrNumber)
         return row;
     FieldSelect *field = makeNode(FieldSelect);

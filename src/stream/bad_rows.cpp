@@ -1,7 +1,5 @@
 #include "stream/bad_rows.h"
 
-#include "server/catalog.h"
-
 namespace advisory_ingest {
 
 namespace {
@@ -21,21 +19,12 @@ const ErrorData *attempt(const Batch &batch, Chosen chosen, Progress *progress =
     });
 }
 
-// Those of foreign keys too.
-bool has_row_trigger(const Batch &batch, int16 timing) {
-    bool found = false;
-    for (const Oid table : table_and_partitions(batch.stream.target->table(), NoLock))
-        for (const FormData_pg_trigger &trigger : triggers_of(table).all())
-            found |=
-                TRIGGER_TYPE_MATCHES(trigger.tgtype, TRIGGER_TYPE_ROW, timing, TRIGGER_TYPE_INSERT);
-    return found;
-}
-
 // A conflict is not the row's fault if the end of the statement would refuse the other row.
 bool is_sure_of_row(const Batch &batch, const Progress &progress, const ErrorData &error) {
     const bool is_conflict = error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
                              error.sqlerrcode == ERRCODE_EXCLUSION_VIOLATION;
-    return progress.row && !(is_conflict && has_row_trigger(batch, TRIGGER_TYPE_AFTER));
+    return progress.row &&
+           !(is_conflict && batch.stream.target->has_row_trigger(TRIGGER_TYPE_AFTER));
 }
 
 // Goes on after each bad row. The error undoes the rows before it, and unless they are put back,
@@ -60,7 +49,7 @@ void reject_at_each_error(const Batch &batch, size_t begin, bool puts_back) {
     MemoryContextDelete(scratch);
 }
 
-// A row that fails alone may only lack another.
+// A row that fails alone, perhaps only because it refers to another row of the batch.
 struct Suspect {
     uint32 event;
     const ErrorData *error;
@@ -88,7 +77,7 @@ void halve(const Batch &batch, size_t begin, size_t end, Vector<Suspect> &suspec
     }
 }
 
-// Tries each again for as long as that helps any. Turning round serves chains in either direction.
+// Retries each until a pass inserts none. Passes alternate, as references can go either way.
 void retry_alone(const Batch &batch, Vector<Suspect> &suspects) {
     for (size_t before = suspects.size() + 1; suspects.size() < before;) {
         before = suspects.size();
@@ -174,7 +163,7 @@ void accept_what_fits(Batch &batch) {
             batch.claim();
             if (!is_sure)
                 reject_by_halving(batch);
-            else if (is_first && !has_row_trigger(batch, TRIGGER_TYPE_BEFORE))
+            else if (is_first && !batch.stream.target->has_row_trigger(TRIGGER_TYPE_BEFORE))
                 reject_at_each_error(batch, chosen[progress.row.value_or(0)], false);
             else // Such a trigger can refuse a row for the lack of an earlier one.
                 reject_at_each_error(batch, 0, true);

@@ -1,6 +1,5 @@
 #include "stream/batch.h"
 
-#include "stream/pending_keys.h"
 #include "stream/target_rights.h"
 
 namespace advisory_ingest {
@@ -19,7 +18,7 @@ Batch::Batch(const Stream &of_stream, const Inputs &sent)
 }
 
 void Batch::claim() {
-    verdicts = ledger.claim(events.keys, events.digests);
+    statuses = ledger.claim(events.keys, events.digests);
     std::ranges::fill(is_won_, false);
     std::ranges::fill(answers.accepted, false);
 }
@@ -28,24 +27,22 @@ std::span<const uint32> Batch::choose(size_t begin, size_t end) const {
     Vector<uint32> chosen;
     chosen.reserve(end - begin);
     for (uint32 event = begin; event < end; event++)
-        if (!verdicts[event].was_known && !answers.rejected[events.inputs[event]] &&
-            !std::exchange(is_won_[verdicts[event].first], true))
+        if (!statuses[event].was_known && !answers.rejected[events.inputs[event]] &&
+            !std::exchange(is_won_[statuses[event].first], true))
             chosen.push_back(event);
     return chosen;
 }
 
 void Batch::unchoose(std::span<const uint32> chosen) const {
     for (const uint32 event : chosen)
-        is_won_[verdicts[event].first] = false;
+        is_won_[statuses[event].first] = false;
 }
 
 void Batch::accept(std::span<const uint32> chosen, Progress *progress) const {
     std::span<const bool> inserted;
-    const KeyShape shape = stream.storage.shape;
+    PendingKeys pending(stream.subject, stream.storage.shape, events.keys, chosen);
     if (inputs.makes_rows() && !chosen.empty())
-        PendingKeys(stream.subject, shape, events.keys, chosen).during([&] {
-            inserted = stream.target->insert(events.rows, chosen, events.keys, shape, progress);
-        });
+        pending.during([&] { inserted = stream.target->insert(events.rows, pending, progress); });
     for (size_t i = 0; i < chosen.size(); i++)
         answers.accepted[events.inputs[chosen[i]]] = inserted.empty() || inserted[i];
 }

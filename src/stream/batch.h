@@ -21,7 +21,7 @@ struct Batch {
     void claim();
     // Lets the first event of each new key in the range win it, unless an earlier one has.
     std::span<const uint32> choose(size_t begin, size_t end) const;
-    bool is_key_won(uint32 event) const { return is_won_[verdicts[event].first]; }
+    bool is_key_won(uint32 event) const { return is_won_[statuses[event].first]; }
     // Lets later events win the keys of these.
     void unchoose(std::span<const uint32> chosen) const;
     // Inserts their rows in one statement.
@@ -34,7 +34,7 @@ struct Batch {
     Events events;
     Ledger ledger;
     Answers answers;
-    std::span<const Verdict> verdicts;
+    std::span<const KeyStatus> statuses;
 
 private:
     std::span<bool> is_won_; // at the first event of each new key

@@ -2,6 +2,7 @@
 
 #include "keys/json_rows.h"
 #include "stream/digest.h"
+#include "stream/row_text.h"
 #include "stream/target_rights.h"
 
 namespace advisory_ingest {

@@ -12,10 +12,10 @@ size_t check_payloads(const Batch &batch) {
     const Events &events = batch.events;
     size_t mismatches = 0;
     for (size_t event = 0; event < events.digests.size(); event++) {
-        const Verdict &verdict = batch.verdicts[event];
-        if ((verdict.was_known && !verdict.has_mark) ||
+        const KeyStatus &status = batch.statuses[event];
+        if ((status.was_known && !status.has_mark) ||
             events.digests[event] ==
-                (verdict.was_known ? verdict.mark : events.digests[verdict.first]))
+                (status.was_known ? status.mark : events.digests[status.first]))
             continue;
         ErrorData error{};
         error.sqlerrcode = errcode_payload_mismatch;
@@ -37,7 +37,7 @@ size_t check_payloads(const Batch &batch) {
 // over as known, and a replay of this moment must not forget them.
 void learn_refused_keys(Batch &batch) {
     const Keys refused = batch.events.keys.those([&](size_t event) {
-        return is_accepted(batch.verdicts, event) &&
+        return is_accepted(batch.statuses, event) &&
                !batch.answers.accepted[batch.events.inputs[event]];
     });
     if (refused.size() > 0)

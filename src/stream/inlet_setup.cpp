@@ -17,9 +17,6 @@ struct Column {
         return psprintf("advisory_ingest.absent(NULL::%s, %s)", type,
                         quote_literal_cstr(name.data()));
     }
-    const char *addition() const {
-        return psprintf("ADD %s %s DEFAULT %s", quoted(), type, absent());
-    }
 };
 
 // Those that COPY takes. A domain's checks are left to the stream, which can set a bad row aside.
@@ -54,7 +51,8 @@ void match_columns(Oid inlet, Oid target) {
         next++;
     }
     for (; next != wanted.end(); next++)
-        changes.push_back(next->addition());
+        changes.push_back(
+            psprintf("ADD %s %s DEFAULT %s", next->quoted(), next->type, next->absent()));
     if (!changes.empty())
         execute("ALTER FOREIGN TABLE %s %s", qualified_name(inlet),
                 comma_list(changes, std::identity()));

@@ -55,15 +55,4 @@ struct Inputs {
     }
 };
 
-// Spells the rows of an inlet as JSON objects, for their digests. Needs with_exact_values.
-class RowSpeller {
-public:
-    explicit RowSpeller(const InletRows &rows);
-    const char *spell(size_t row) const;
-
-private:
-    const InletRows &rows_;
-    std::span<Expression *> to_json_;
-};
-
 } // namespace advisory_ingest

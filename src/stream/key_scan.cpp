@@ -9,14 +9,27 @@ namespace advisory_ingest {
 namespace {
 
 // Whether the heaps hold all the rows that a query would find. TimescaleDB keeps those of its
-// compressed chunks, which are inheritance children, elsewhere.
+// compressed chunks elsewhere, and other extensions may do so with inheritance children.
 bool are_plain_heaps(std::span<const Oid> tables) {
     const auto is_heap = [](Oid table) {
         return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE ||
                class_field(table, &FormData_pg_class::relam) == HEAP_TABLE_AM_OID;
     };
     return (tables.size() == 1 || get_rel_relkind(tables[0]) == RELKIND_PARTITIONED_TABLE) &&
-           std::ranges::all_of(tables, is_heap) && !is_citus_table(tables[0]);
+           std::ranges::all_of(tables, is_heap) && !is_citus_table(tables[0]) &&
+           !is_hypertable(tables[0]);
+}
+
+void require_query_to_see_all_rows(Oid table) {
+    if (is_hypertable(table))
+        require_active_timescaledb(table);
+    // The workers' transactions have this level too, and may have taken their snapshots.
+    if (is_citus_table(table) && IsolationUsesXactSnapshot())
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("cannot learn the keys of Citus table \"%s\" at this isolation level",
+                       get_rel_name(table)),
+                errdetail("Rows that are newer than the workers' snapshots would be missed."),
+                errhint("Use READ COMMITTED."));
 }
 
 class KeyScan {
@@ -40,6 +53,7 @@ public:
 
     // As the table's owner, whose expressions the planner may evaluate.
     void run_query(Oid table) {
+        require_query_to_see_all_rows(table);
         std::iota(numbers_.begin(), numbers_.end(), 1);
         const char *query = psprintf(
             "SELECT %s FROM %s",

@@ -3,7 +3,7 @@
 #include "ledger/bulk_load.h"
 #include "ledger/ledger_setup.h"
 #include "ledger/look_up.h"
-#include "ledger/with_index.h"
+#include "ledger/rebuild.h"
 #include "server/catalog.h"
 #include "server/rights.h"
 #include "stream/key_scan.h"
@@ -17,10 +17,11 @@ namespace {
 // Gathers keys, and hands on those that are not known as rows for the log.
 class RowMaker {
 public:
-    // Without an index, none is known.
+    // Without an index, or in an empty log, none is known.
     RowMaker(const Stream &stream, Relation log, LedgerIndex *index,
              FunctionRef<void(HeapTuple)> store)
-        : stream_(stream), log_(log), index_(index), store_(store) {}
+        : stream_(stream), log_(log), index_(RelationGetNumberOfBlocks(log) > 0 ? index : nullptr),
+          store_(store) {}
 
     // A key that the table holds twice may be logged twice, which does no harm. One that it holds
     // thousands of times would slow every probe for it.
@@ -63,7 +64,7 @@ private:
         const LookUp found = index_ != nullptr ? LookUp::in_index(*index_, keys) : LookUp{};
         for (const std::optional<Appearance> &latest : found.latest)
             if (latest)
-                time = std::max(time, std::min(latest->claimed_at, END_TIMESTAMP - 2) + 1);
+                time = latest->time_after(time);
 
         LogWriter writer(log_, shape_, {time, false, true}, scan_has_digests(stream_), keys.size());
         for (size_t i = 0; i < keys.size(); i++) {
@@ -88,13 +89,6 @@ private:
     size_t bytes_ = 0;
     MemoryContext pending_ = create_scratch_context();
 };
-
-// Calls store(row) with log rows that have those keys of the tables which the index does not know.
-void read_unknown_keys(const Stream &stream, LedgerIndex &index, std::span<const Oid> tables,
-                       FunctionRef<void(HeapTuple)> store) {
-    const bool is_empty = RelationGetNumberOfBlocks(index.log()) == 0;
-    RowMaker(stream, index.log(), is_empty ? nullptr : &index, store).read(tables);
-}
 
 // As CREATE INDEX CONCURRENTLY does, and without making any new writer wait.
 void wait_for_writers(std::span<const Oid> tables) {
@@ -185,7 +179,9 @@ private:
         version_ = version_of(now);
         is_first_time_ = now.is_learning;
         with_index(now.storage, [&](LedgerIndex &index) {
-            read_unknown_keys(now, index, tables, [&](HeapTuple row) { rows_.write(*row); });
+            RowMaker(now, index.log(), &index, [&](HeapTuple row) {
+                rows_.write(*row);
+            }).read(tables);
         });
     }
 
@@ -240,11 +236,11 @@ void learn_keys_of(Oid table, const LedgerDefinition &definition) {
         const Stream &stream = Stream::named(CStringGetTextDatum(definition.name));
         with_index(stream.storage, [&](LedgerIndex &index) {
             BulkLoad load(index);
-            read_unknown_keys(stream, index, tables, [&](HeapTuple row) {
+            RowMaker(stream, index.log(), &index, [&](HeapTuple row) {
                 load.add(row);
                 if (load.is_full())
                     load.finish();
-            });
+            }).read(tables);
             load.finish();
         });
     });

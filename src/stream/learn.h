@@ -1,6 +1,6 @@
 // Giving a stream the keys of rows that did not come through it.
 //
-// Beside writers, the keys must all be read under one snapshot: between two, an update could move a
+// While writers go on, all keys must be read under one snapshot: between two, an update can move a
 // row from the part that is still to be read into the part that has been. No snapshot outlasts a
 // commit. So learn_keys() reads the unknown keys into a temporary file in one transaction, and logs
 // them from there in many short ones. A stream has the setting "learning" until all are committed.

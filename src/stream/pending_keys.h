@@ -25,10 +25,23 @@ public:
         PG_END_TRY();
     }
 
+    KeyShape shape() const { return shape_; }
+    std::span<const uint32> chosen() const { return chosen_; }
+    // The key's place among the chosen. Quickest for keys that are sought in that order.
+    std::optional<size_t> find(Key key);
+
     static void refuse_claim_of_any(const Subject &stream, Keys keys);
 
 private:
-    bool contains(Key key);
+    struct Place {
+        uint64 hashed;
+        size_t index;
+
+        uint64 hash() const { return hashed; }
+        bool operator<(const Place &other) const { return hashed < other.hashed; }
+    };
+
+    std::span<const Place> by_hash();
 
     static inline PendingKeys *innermost_ = nullptr;
     PendingKeys *const outer_ = innermost_;
@@ -36,7 +49,8 @@ private:
     KeyShape shape_;
     Keys keys_;
     std::span<const uint32> chosen_;
-    std::span<std::pair<uint64, uint32>> by_hash_; // made by the first that asks
+    size_t next_ = 0;
+    std::span<Place> by_hash_; // made when it is first needed
     MemoryContext context_ = CurrentMemoryContext;
 };
 

@@ -188,17 +188,14 @@ private:
     }
 
     void add(HeapTuple row, TupleDesc description) {
-        const auto field = [&](int number) {
-            NullableDatum result{};
-            result.value = heap_getattr(row, number, description, &result.isnull);
-            return result;
+        std::array<Datum, 4> values;
+        std::array<bool, 4> nulls;
+        heap_deform_tuple(row, description, values.data(), nulls.data());
+        const auto copy = [&](int field) -> NullableDatum {
+            return {nulls[field] ? 0 : PointerGetDatum(PG_DETOAST_DATUM_COPY(values[field])),
+                    nulls[field]};
         };
-        const auto copy = [&](int number) {
-            NullableDatum text = field(number);
-            text.value = text.isnull ? 0 : PointerGetDatum(PG_DETOAST_DATUM_COPY(text.value));
-            return text;
-        };
-        const std::string_view word = bytes_of(field(2).value);
+        const std::string_view word = bytes_of(values[1]);
         const std::optional<SentAs> way = parse_sent_as(word);
         if (!way || way == SentAs::claim) {
             const auto *hindrance =
@@ -212,8 +209,8 @@ private:
             flush();
         way_ = *way;
         in_context(memory_, [&] {
-            pending_.push_back({datumCopy(field(1).value, false, sizeof(ItemPointerData)), copy(3),
-                                copy(4), nullptr});
+            pending_.push_back(
+                {datumCopy(values[0], false, sizeof(ItemPointerData)), copy(2), copy(3), nullptr});
         });
     }
 
@@ -273,7 +270,7 @@ Redriven redrive(Datum name) {
     Redriven counts;
     if (OidIsValid(ledger.find("rejects")))
         with_spi([&] {
-            counts = Redrive(name, Rejects::lock_table(ledger, stream.storage.owner)).run();
+            counts = Redrive(name, Rejects::lock_table(ledger, stream.storage.pages.owner)).run();
         });
     return counts;
 }

@@ -175,7 +175,7 @@ void Rejects::store(const Stream &stream, const Inputs &inputs) {
             nulls[i + 1] = texts[i] == nullptr;
             values[i + 1] = nulls[i + 1] ? 0 : CStringGetTextDatum(texts[i]);
         }
-        as_role(stream.storage.owner,
+        as_role(stream.storage.pages.owner,
                 [&] { with_spi([&] { stream.insert_reject->run(values, {.nulls = nulls}); }); });
     };
     MemoryContext scratch = create_scratch_context();

@@ -7,8 +7,6 @@ namespace advisory_ingest {
 namespace {
 
 void append_value(StringInfo object, const Cell &cell, Oid type) {
-    if (cell.is_null)
-        return appendStringInfoString(object, "null");
     if (type == BOOLOID)
         return appendStringInfoString(object, DatumGetBool(cell.value) ? "true" : "false");
     const char *text = value_as_text(cell.value, type);
@@ -22,20 +20,45 @@ void append_value(StringInfo object, const Cell &cell, Oid type) {
         escape_json(object, text);
 }
 
-} // namespace
-
-const char *row_as_text(const InletRows &rows, size_t row) {
+// append(object, cell, type) writes each value that is not null.
+template <typename Append>
+const char *as_object(const InletRows &rows, size_t row, Append append) {
     StringInfo object = makeStringInfo();
     appendStringInfoChar(object, '{');
     for (const Cell &cell : rows.rows[row]) {
         const auto *column = TupleDescAttr(RelationGetDescr(rows.inlet), cell.column);
         appendStringInfoString(object, object->len > 1 ? ", " : "");
         escape_json(object, NameStr(column->attname));
-        appendStringInfoString(object, ": ");
-        append_value(object, cell, column->atttypid);
+        appendStringInfoString(object, cell.is_null ? ": null" : ": ");
+        if (!cell.is_null)
+            append(object, cell, column->atttypid);
     }
     appendStringInfoChar(object, '}');
     return object->data;
+}
+
+} // namespace
+
+const char *row_as_text(const InletRows &rows, size_t row) {
+    return as_object(rows, row, append_value);
+}
+
+RowSpeller::RowSpeller(const InletRows &rows)
+    : rows_(rows), to_json_(allocate<Expression *>(RelationGetNumberOfAttributes(rows.inlet))) {
+    for (int column = -1; (column = bms_next_member(rows.columns, column)) >= 0;) {
+        Node *value =
+            Expression::input(TupleDescAttr(RelationGetDescr(rows.inlet), column)->atttypid);
+        to_json_[column] = create<Expression>(
+            reinterpret_cast<Node *>(makeFuncExpr(F_TO_JSON, JSONOID, lappend(NIL, value),
+                                                  InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)));
+    }
+}
+
+const char *RowSpeller::spell(size_t row) const {
+    return as_object(rows_, row, [&](StringInfo object, const Cell &cell, Oid) {
+        appendStringInfoString(
+            object, TextDatumGetCString(to_json_[cell.column]->evaluate(cell.value).value));
+    });
 }
 
 RowTextReader::RowTextReader(Relation target, std::span<const SettableColumn> columns)

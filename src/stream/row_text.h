@@ -12,6 +12,17 @@ namespace advisory_ingest {
 // Needs with_exact_values.
 const char *row_as_text(const InletRows &rows, size_t row);
 
+// Spells rows as to_json() does, for their digests. Needs with_exact_values too.
+class RowSpeller {
+public:
+    explicit RowSpeller(const InletRows &rows);
+    const char *spell(size_t row) const;
+
+private:
+    const InletRows &rows_;
+    std::span<Expression *> to_json_;
+};
+
 // Makes rows as if the target were their inlet.
 class RowTextReader {
 public:

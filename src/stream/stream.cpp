@@ -11,7 +11,9 @@ namespace {
 
 // Locks no partition: a call waits only for those that it writes.
 void require_durable(const char *name, Oid target, Dependencies &dependencies) {
-    for (const Oid table : table_and_partitions(target, NoLock)) {
+    for (const Oid table : is_hypertable(target)
+                               ? oids(find_all_inheritors(target, NoLock, nullptr))
+                               : table_and_partitions(target, NoLock)) {
         dependencies.add(table);
         if (class_field(table, &FormData_pg_class::relpersistence)
                 .value_or(RELPERSISTENCE_PERMANENT) != RELPERSISTENCE_PERMANENT)
@@ -32,12 +34,7 @@ Target *load_target(const LedgerDefinition &definition, Dependencies &dependenci
     if (!OidIsValid(definition.target))
         return nullptr;
     require_durable(definition.name, definition.target, dependencies);
-    return create<Target>(Target::Settings{definition.target,
-                                           definition.names("key").value_or(Names()),
-                                           definition["payload"], definition.names("columns"),
-                                           parse_fields(definition["fields"]),
-                                           definition.is_set_to("on_unknown", "ignore")},
-                          dependencies);
+    return create<Target>(definition, dependencies);
 }
 
 KeyReader *make_key_reader(const char *name, const LedgerStorage &storage, const Target *target) {
@@ -82,7 +79,7 @@ Stream *load(LedgerName name, Dependencies &dependencies) {
         definition.is_set_to("on_mismatch", "error"), make_key_reader(name.name, storage, target),
         create<Conversion>(ColumnType{JSONBOID}, Conversion::Purpose::value), target,
         definition.is_set_to("on_error", "reject")
-            ? Rejects::prepare_insert(name, storage.owner, dependencies)
+            ? Rejects::prepare_insert(name, storage.pages.owner, dependencies)
             : nullptr,
         is_learning, is_learning && has_unique_key(*target, dependencies));
 }
@@ -100,15 +97,17 @@ const Stream &Stream::to_use(Datum name) {
     return stream;
 }
 
-void Stream::raise_learning() const {
-    ereport(
-        ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-        errmsg("stream \"%s\" has not yet learned the keys of its target", subject.name),
-        errdetail("%s", index_stands_in
-                            ? "The target's unique index stands in only for calls that insert rows."
-                            : "The target has no unique index on just the key to stand in."),
-        errhint("Its owner can run CALL advisory_ingest.learn_keys(%s).",
-                quote_literal_cstr(subject.name)));
+void Stream::require_learned(bool makes_rows) const {
+    if (is_learning && !(makes_rows && index_stands_in))
+        ereport(
+            ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("stream \"%s\" has not yet learned the keys of its target", subject.name),
+            errdetail("%s",
+                      index_stands_in
+                          ? "The target's unique index stands in only for calls that insert rows."
+                          : "The target has no unique index on just the key to stand in."),
+            errhint("Its owner can run CALL advisory_ingest.learn_keys(%s).",
+                    quote_literal_cstr(subject.name)));
 }
 
 Target &Stream::require_target() const {

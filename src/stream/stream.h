@@ -26,11 +26,7 @@ struct Stream {
 
     Ledger open_ledger() const { return {storage, subject, retention}; }
     // Raises if a call could take a key that the target holds for a new one.
-    void require_learned(bool makes_rows) const {
-        if (is_learning && !(makes_rows && index_stands_in))
-            raise_learning();
-    }
-    [[noreturn]] void raise_learning() const;
+    void require_learned(bool makes_rows) const;
     Target &require_target() const;
     // The digest of a value of the payload column.
     int64 digest_of_payload(NullableDatum payload) const;

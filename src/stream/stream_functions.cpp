@@ -27,7 +27,7 @@ const Stream &stream_to_manage(FunctionCallInfo fcinfo, int number) {
 Keys keys_argument(FunctionCallInfo fcinfo, const Stream &stream) {
     const Argument sent = Argument::batch(fcinfo, 0, "keys");
     Keys keys{};
-    as_owner(stream.storage.owner, [&] { keys = stream.key_reader->read_all(sent); });
+    as_owner(stream.storage.pages.owner, [&] { keys = stream.key_reader->read_all(sent); });
     return keys;
 }
 
@@ -111,12 +111,12 @@ SQL_FUNCTION(stream_forget) {
     const Keys keys = keys_argument(fcinfo, stream);
     lock_out_learning(stream);
     Ledger ledger = stream.open_ledger();
-    const std::span<const Verdict> verdicts = ledger.forget(keys);
+    const std::span<const KeyStatus> statuses = ledger.forget(keys);
     ledger.close();
 
     int64 forgotten = 0;
-    for (size_t i = 0; i < verdicts.size(); i++)
-        forgotten += verdicts[i].first == i && verdicts[i].was_known ? 1 : 0;
+    for (size_t i = 0; i < statuses.size(); i++)
+        forgotten += statuses[i].first == i && statuses[i].was_known ? 1 : 0;
     PG_RETURN_INT64(forgotten);
 }
 
@@ -135,7 +135,7 @@ SQL_FUNCTION(stream_forget_between) {
 SQL_FUNCTION(stream_redrive) {
     PreventCommandIfReadOnly("redrive()");
     Redriven counts;
-    as_owner(stream_to_manage(fcinfo, 0).storage.owner,
+    as_owner(stream_to_manage(fcinfo, 0).storage.pages.owner,
              [&] { counts = redrive(PG_GETARG_DATUM(0)); });
     return single_row(fcinfo, {Int64GetDatum(counts.accepted), Int64GetDatum(counts.duplicates),
                                Int64GetDatum(counts.rejected)});

@@ -1,6 +1,5 @@
 #include "stream/stream_setup.h"
 
-#include "ledger/reset.h"
 #include "server/catalog.h"
 #include "stream/inlet_setup.h"
 #include "stream/learn.h"

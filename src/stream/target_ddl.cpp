@@ -27,10 +27,6 @@ Vector<LedgerDefinition> streams_into(std::span<const Oid> tables) {
     return streams;
 }
 
-bool is_in_key(const LedgerDefinition &stream, std::string_view column) {
-    return contains(stream.names("key").value_or(Names()), column);
-}
-
 // The settings name columns, because their numbers change in a restore. A null name is for a column
 // that is gone.
 void replace_column(LedgerDefinition stream, std::string_view old_name, const char *new_name) {
@@ -163,7 +159,7 @@ Vector<LedgerDefinition> streams_by_name(const RangeVar *name) {
 
 void follow_dropped_column(Oid table, const char *column) {
     for (const LedgerDefinition &stream : streams_into(std::array{table})) {
-        if (is_in_key(stream, column))
+        if (contains(stream.names("key").value_or(Names()), std::string_view(column)))
             ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
                     errmsg("cannot drop column \"%s\" because it is in the key of stream \"%s\"",
                            column, stream.name),
@@ -173,19 +169,43 @@ void follow_dropped_column(Oid table, const char *column) {
     }
 }
 
-// Citus converts a table by copying it, dropping it with CASCADE and renaming the copy. All that
-// shows of this here is a DROP within another statement.
+constexpr const char *hint_to_convert =
+    "Drop the stream, convert the table and create the stream again, in one transaction.";
+
+// Citus converts a table by copying it, dropping it with CASCADE and renaming the copy.
 void refuse_conversion(const DropStmt &command, const RangeVar *table) {
-    if (command.behavior != DROP_CASCADE || !has_citus() || ActivePortal == nullptr ||
-        std::string_view(GetCommandTagName(ActivePortal->commandTag)).starts_with("DROP "))
+    if (command.behavior != DROP_CASCADE || !may_come_from_citus(&command))
         return;
     for (const LedgerDefinition &stream : streams_by_name(table))
         ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
                 errmsg("cannot drop table \"%s\" here because it is the target of stream \"%s\"",
                        table->relname, stream.name),
                 errdetail("Citus replaces a table that it converts, and the stream would be lost."),
-                errhint("Drop the stream, convert the table and create the stream again, in one "
-                        "transaction."));
+                errhint("%s", hint_to_convert));
+}
+
+// Citus takes over a local table by adding a shard's number to its name and making a new table in
+// its place. A stream would keep to the shard, which loses its sequences and can be replaced.
+void refuse_takeover(const RenameStmt &command) {
+    const std::string_view name = command.newname;
+    const size_t last_word = name.find_last_not_of("0123456789");
+    if (last_word >= name.size() - 1 || name[last_word] != '_' || !may_come_from_citus(&command))
+        return;
+    const Oid table = RangeVarGetRelid(command.relation, NoLock, true);
+    if (!OidIsValid(table) || !compat::owns_relation(table, GetUserId()))
+        return;
+    const auto refuse = [&](const char *stream) {
+        ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+                errmsg("cannot rename table \"%s\" to \"%s\" here because stream \"%s\" uses it",
+                       command.relation->relname, command.newname, stream),
+                errdetail("Citus makes a shard of a local table in this way."),
+                errhint("%s", hint_to_convert));
+    };
+    if (const std::optional<InletDefinition> inlet = InletDefinition::find(table))
+        refuse(inlet->stream);
+    for (const LedgerDefinition &ledger : LedgerDefinition::of_table(table))
+        if (ledger.is_stream())
+            refuse(ledger.name);
 }
 
 // The server drops a link with its table. A stream goes with its target.
@@ -207,6 +227,8 @@ void before_command(Node *command) {
     };
     if (renames_column(command))
         lock_inlets_of(castNode(RenameStmt, command)->relation);
+    else if (IsA(command, RenameStmt) && castNode(RenameStmt, command)->renameType == OBJECT_TABLE)
+        refuse_takeover(*castNode(RenameStmt, command));
     else if (changes_columns(command))
         lock_inlets_of(castNode(AlterTableStmt, command)->relation);
     else if (IsA(command, DropStmt) && castNode(DropStmt, command)->removeType == OBJECT_TABLE)

@@ -64,8 +64,7 @@ bool may_insert_row(const Target &target, std::span<const Cell> row) {
             return;
         Relation table = table_open(target.table(), NoLock);
         // Policies see the row as such a trigger has left it.
-        may = (table->trigdesc == nullptr || !table->trigdesc->trig_insert_before_row) &&
-              passes_policies(table, row, sent);
+        may = !target.has_row_trigger(TRIGGER_TYPE_BEFORE) && passes_policies(table, row, sent);
         table_close(table, NoLock);
     });
     return may;
@@ -76,8 +75,7 @@ bool may_insert_every_row(const Target &target) {
            !policies_apply(target.table());
 }
 
-TargetRights::TargetRights(const Target &target, bool has_rows)
-    : target_(target), has_rows_(has_rows) {
+TargetRights::TargetRights(const Target &target, bool has_rows) : target_(target) {
     require_grants(target);
     if (check_enable_rls(target.table(), InvalidOid, false) != RLS_ENABLED)
         return;
@@ -85,7 +83,7 @@ TargetRights::TargetRights(const Target &target, bool has_rows)
     const auto is_in_key = [&](AttrNumber number) {
         const auto column = std::ranges::find(target.key(), number, &SettableColumn::number);
         if (column == target.key().end())
-            reads_other_columns_ = true;
+            lacks_columns_ = !has_rows;
         else
             parts_read_.push_back(column - target.key().begin());
         return column != target.key().end();
@@ -123,7 +121,7 @@ void TargetRights::evaluate_policy(Key key) {
             ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
             errmsg("key violates row-level security policy for table \"%s\"",
                    get_rel_name(target_.table())),
-            reads_other_columns_ && !has_rows_
+            lacks_columns_
                 ? errhint("A policy reads columns outside the key, which a claim does not have. "
                           "Send the whole row with ingest_rows().")
                 : 0);

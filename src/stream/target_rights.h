@@ -26,14 +26,13 @@ private:
     void evaluate_policy(Key key);
 
     const Target &target_;
-    bool has_rows_;
     RowExpression *policy_ = nullptr;
     MemoryContext scratch_ = nullptr;
     std::span<Datum> values_; // a row with the last key
     std::span<bool> nulls_;
     bool key_has_passed_ = false;
-    Vector<size_t> parts_read_; // of the key, by the policy
-    bool reads_other_columns_ = false;
+    Vector<size_t> parts_read_;  // of the key, by the policy
+    bool lacks_columns_ = false; // the policy reads some that a claim does not have
 };
 
 // Whether grants and policies are sure to let the caller insert that row, whatever its other

@@ -1,6 +1,5 @@
 #include "stream/target_table.h"
 
-#include "keys/hash_sort.h"
 #include "server/catalog.h"
 #include "server/rights.h"
 #include "server/scopes.h"
@@ -65,93 +64,53 @@ std::span<AttrNumber> find_arbiter(Relation table, std::span<const SettableColum
     return best;
 }
 
-// Finds the keys of RETURNING among those that were sent. They come in that order from one server,
-// with gaps for conflicts, and shard by shard from Citus.
-class SentKeys {
-public:
-    SentKeys(Keys keys, std::span<const uint32> chosen, KeyShape shape)
-        : keys_(keys), chosen_(chosen), shape_(shape), returned_(allocate<Datum>(shape.width())) {}
-
-    // Its place in chosen.
-    std::optional<size_t> find(TupleTableSlot *row) {
-        slot_getallattrs(row);
-        for (size_t i = 0; i < returned_.size(); i++) {
-            if (row->tts_isnull[i])
-                return std::nullopt;
-            returned_[i] = shape_.columns[i].untoasted(row->tts_values[i]);
-        }
-        if (next_ < chosen_.size() && is_at(next_))
-            return next_++;
-        for (const Place &place :
-             std::ranges::equal_range(by_hash(), shape_.hash(returned_, 0), {}, &Place::hashed))
-            if (is_at(place.index)) {
-                next_ = place.index + 1;
-                return place.index;
-            }
-        return std::nullopt;
+// Reads a row of RETURNING into key. False if a trigger has made a part of it null.
+bool read_returned_key(TupleTableSlot *row, KeyShape shape, std::span<Datum> key) {
+    slot_getallattrs(row);
+    for (size_t i = 0; i < key.size(); i++) {
+        if (row->tts_isnull[i])
+            return false;
+        key[i] = shape.columns[i].untoasted(row->tts_values[i]);
     }
-
-private:
-    struct Place {
-        uint64 hashed;
-        size_t index;
-
-        uint64 hash() const { return hashed; }
-        bool operator<(const Place &other) const { return hashed < other.hashed; }
-    };
-
-    bool is_at(size_t index) const { return shape_.equal(returned_, keys_[chosen_[index]]); }
-
-    std::span<const Place> by_hash() {
-        if (places_.empty())
-            in_context(context_, [&] {
-                places_ = allocate<Place>(chosen_.size());
-                for (size_t i = 0; i < chosen_.size(); i++) {
-                    CHECK_FOR_INTERRUPTS();
-                    places_[i] = {shape_.hash(keys_[chosen_[i]], 0), i};
-                }
-                sort_by_hash(places_, 64);
-            });
-        return places_;
-    }
-
-    Keys keys_;
-    std::span<const uint32> chosen_;
-    KeyShape shape_;
-    std::span<Datum> returned_;
-    std::span<Place> places_;
-    size_t next_ = 0;
-    MemoryContext context_ = CurrentMemoryContext;
-};
+    return true;
+}
 
 } // namespace
 
-Target::Target(const Settings &settings, const Dependencies &dependencies)
-    : dependencies_(dependencies), table_(settings.table), schema_(get_rel_namespace(table_)),
-      key_width_(settings.key.size()), has_payload_(settings.payload != nullptr) {
+Target::Target(const LedgerDefinition &stream, const Dependencies &dependencies)
+    : dependencies_(dependencies), table_(stream.target), schema_(get_rel_namespace(table_)),
+      has_payload_(stream["payload"] != nullptr) {
+    const std::optional<Names> others = stream.names("columns"); // by default all
+    const Vector<FieldPath> paths = parse_fields(stream["fields"]);
     Relation table = table_open(table_, NoLock);
-    for (const char *name : settings.key)
+    for (const char *name : stream.names("key").value_or(Names()))
         add_column(table, name);
+    key_width_ = columns_.size();
     if (has_payload_)
-        add_column(table, settings.payload);
+        add_column(table, stream["payload"]);
 
     for (const auto *attribute : live_columns(RelationGetDescr(table))) {
         const std::string_view name = NameStr(attribute->attname);
         if (attribute->attgenerated == '\0' &&
             attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS &&
             !contains(columns_, attribute->attnum, &SettableColumn::number) &&
-            (!settings.others || contains(*settings.others, name) ||
-             contains(settings.paths, name, &FieldPath::column)))
+            (!others || contains(*others, name) || contains(paths, name, &FieldPath::column)))
             add_column(table, name.data());
     }
     arbiter_ = find_arbiter(table, key());
     has_rules_ = table->rd_rules != nullptr;
-    row_reader_ = create<RowReader>(
-        table, columns(),
-        RowReader::Options{key_width_, has_payload_, settings.paths, settings.ignores_unknown});
+    row_reader_ = create<RowReader>(table, columns(),
+                                    RowReader::Options{key_width_, has_payload_, paths,
+                                                       stream.is_set_to("on_unknown", "ignore")});
     table_close(table, NoLock);
+
+    const auto name_of = [&](AttrNumber column) {
+        return quote_identifier(get_attname(table_, column, false));
+    };
     if (!arbiter_.empty())
-        skip_conflicts_ = skip_conflicts_clause();
+        skip_conflicts_ =
+            psprintf(" ON CONFLICT (%s) DO NOTHING RETURNING %s", comma_list(arbiter_, name_of),
+                     comma_list(mapped(key(), &SettableColumn::number), name_of));
 
     // The base type makes the statement check a domain, also against nulls.
     const auto inputs = mapped(columns_, [](const SettableColumn &column) {
@@ -170,6 +129,16 @@ void Target::add_column(Relation table, const char *name) {
     columns_.push_back(SettableColumn::of(table, number));
 }
 
+bool Target::has_row_trigger(int16 timing) const {
+    for (const Oid table : table_and_partitions(table_, NoLock))
+        if (class_field(table, &FormData_pg_class::relhastriggers) == true)
+            for (const FormData_pg_trigger &trigger : triggers_of(table).all())
+                if (TRIGGER_TYPE_MATCHES(trigger.tgtype, TRIGGER_TYPE_ROW, timing,
+                                         TRIGGER_TYPE_INSERT))
+                    return true;
+    return false;
+}
+
 // DROP INDEX CONCURRENTLY takes an index from ON CONFLICT without waiting for the calls under way.
 // It is enforced until they end.
 bool Target::has_arbiter_now() const {
@@ -182,16 +151,6 @@ bool Target::has_arbiter_now() const {
     const bool is_same = std::ranges::is_permutation(arbiter_, find_arbiter(table, key()));
     table_close(table, NoLock);
     return is_same;
-}
-
-const char *Target::skip_conflicts_clause() const {
-    const auto name_of = [&](AttrNumber column) {
-        return quote_identifier(get_attname(table_, column, false));
-    };
-    return psprintf(" ON CONFLICT (%s) DO NOTHING RETURNING %s", comma_list(arbiter_, name_of),
-                    comma_list(key(), [](const SettableColumn &column) {
-                        return quote_identifier(column.name);
-                    }));
 }
 
 Insertion Target::gather(const InsertForm &form, const Rows &rows,
@@ -239,19 +198,21 @@ Bitmapset *Target::columns_sent(const Rows &rows, std::span<const uint32> chosen
     return columns;
 }
 
-std::span<bool> Target::insert(const Rows &rows, std::span<const uint32> chosen, Keys keys,
-                               KeyShape shape, Progress *progress) const {
+std::span<bool> Target::insert(const Rows &rows, PendingKeys &keys, Progress *progress) const {
+    const std::span<const uint32> chosen = keys.chosen();
     // A rule's queries read the rows in their own way.
     const bool has_progress = progress != nullptr && !has_rules_ && !plans_->is_remote();
     const Bitmapset *columns = columns_sent(rows, chosen);
     const std::span<bool> inserted = allocate<bool>(chosen.size());
     const auto attempt = [&](bool skips_conflicts) {
         std::ranges::fill(inserted, !skips_conflicts);
-        SentKeys sent(keys, chosen, shape);
+        const std::span<Datum> key = allocate<Datum>(key_width_);
         size_t returned = 0;
+        // One server returns them in order, with gaps for conflicts, and Citus shard by shard.
         const auto note_returned = [&](TupleTableSlot *row) {
-            if (const std::optional<size_t> place = sent.find(row))
-                inserted[*place] = true;
+            if (read_returned_key(row, keys.shape(), key))
+                if (const std::optional<size_t> place = keys.find(key))
+                    inserted[*place] = true;
             returned++;
         };
         const InsertForm form{columns, chosen.size() == 1 && !has_progress && !plans_->is_remote(),

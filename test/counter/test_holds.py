@@ -388,3 +388,45 @@ def test_a_reset_waits_for_a_writer_and_leaves_only_settings_and_grants(db, conn
     conn.execute("SELECT sharded_incr('p', 'r'); SELECT advisory_ingest.reset_counter('default')")
     assert conn.value("TABLE advisory_ingest.counter_default_held") == "unrelated"
     assert conn.rows("SELECT sharded_value('p'), sharded_incr('p', 'r')") == [(0, True)]
+
+
+BIGINT_MAX = 2**63 - 1
+
+
+def restock(conn, request, amount):
+    return conn.value("SELECT sharded_incr('p', %s, %s, 'c')", [request, amount])
+
+
+@pytest.mark.parametrize(
+    "initial, stock, held",
+    [(100, 0, 100), (0, 100, 100), (0, BIGINT_MAX - 1, BIGINT_MAX - 1), (BIGINT_MAX - 1, 0, 2**62)],
+)
+@pytest.mark.parametrize("hold", ["1 h", INSTANT])
+def test_a_restock_leaves_room_for_held_units(conn, initial, stock, held, hold):
+    create(conn, initial=initial)
+    # In two rows, so that a take of all has to gather them.
+    restock(conn, "small", min(stock, 1))
+    restock(conn, "large", stock - min(stock, 1))
+    assert take(conn, "held", held, hold) == "taken"
+
+    room = BIGINT_MAX - initial - stock
+    with pytest.raises(errors.NumericValueOutOfRange):
+        restock(conn, "more", room + 1)
+    assert restock(conn, "more", room)
+    pass_time(conn, 7200)
+    assert value(conn) == BIGINT_MAX
+    conn.execute("CALL advisory_ingest.compact_counter('c')")
+    assert value(conn) == BIGINT_MAX
+
+
+def test_a_restock_leaves_room_for_holds_that_are_not_committed(db, conn):
+    create(conn, initial=0)
+    other = db.connect(autocommit=False)
+    for request in "abc":
+        restock(other, request, 2**61)
+        assert take(other, request, 2**61, "1 h") == "taken"
+    with pytest.raises(errors.NumericValueOutOfRange):
+        restock(conn, "more", 2**61)
+    other.commit()
+    pass_time(conn, 7200)
+    assert value(conn) == 3 * 2**61

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import psycopg
 import pytest
 
+from counters import create
 from pgcluster import in_thread, wait_until
 
 PRODUCTS = ["a", "B", "c", "D"]
@@ -14,13 +15,6 @@ TAKE = "SELECT sharded_take_all(%s::text[], %s, %s::bigint[], 'c')"
 RELEASE = "SELECT sharded_release(%s, %s, 'c')"
 RESTOCK = "SELECT sharded_incr_batch(%s::text[], %s::text[], %s::bigint[], 'c')"
 COMPACT = "CALL advisory_ingest.compact_counter('c')"
-
-
-def create(conn, initial):
-    conn.execute(
-        "SELECT advisory_ingest.create_counter('c', bounded => true, shards => 4, initial => %s)",
-        [initial],
-    )
 
 
 def lines_of(request):

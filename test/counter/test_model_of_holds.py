@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import psycopg
 import pytest
 
-from counters import HOLDS, INSTANT, pass_time
+from counters import HOLDS, INSTANT, create, pass_time
 from pgcluster import in_thread, wait_until
 
 PRODUCTS = ["a", "B", "c"]
@@ -16,13 +16,6 @@ TAKE = "SELECT sharded_take_all(%s::text[], %s, %s::bigint[], 'c', %s)"
 CONFIRM = "SELECT sharded_confirm_all(%s::text[], %s, 'c')"
 RELEASE = "SELECT sharded_release(%s, %s, 'c', %s)"
 COMPACT = "CALL advisory_ingest.compact_counter('c')"
-
-
-def create(conn, initial):
-    conn.execute(
-        "SELECT advisory_ingest.create_counter('c', bounded => true, shards => 4, initial => %s)",
-        [initial],
-    )
 
 
 def lines_of(request):

@@ -1,10 +1,17 @@
-"""What the tests of holds share. Their counter is called c."""
+"""What the tests of bounded counters share. Their counter is called c."""
 
 LOG = "advisory_ingest.counter_c_log"
 HELD = "advisory_ingest.counter_c_held"
 HOLDS = "advisory_ingest.c_holds"
 # A hold that is over before the next call.
 INSTANT = "1 us"
+
+
+def create(conn, initial):
+    conn.execute(
+        "SELECT advisory_ingest.create_counter('c', bounded => true, shards => 4, initial => %s)",
+        [initial],
+    )
 
 
 def pass_time(conn, seconds):

@@ -57,7 +57,7 @@ def test_vacuum_cuts_off_the_page_of_a_dead_entry(db, conn):
     caller = db.connect()
     assert upsert(caller, k=1, v=1) == "inserted"
     conn.execute("DELETE FROM t")
-    with Breakpoint(caller, "KeyedTable::try_lock") as point:
+    with Breakpoint(caller, "BTreePeek::may_hold", on_return=True) as point:
         answer = in_thread(lambda: upsert(caller, k=1, v=1))
         point.wait()
         conn.execute("VACUUM (INDEX_CLEANUP ON) leaf")

@@ -70,7 +70,8 @@ def test_the_runs_of_expired_keys_make_room_for_new_ones(conn):
         conn.execute(f"VACUUM {LOG}")
         sizes.append(conn.value(f"SELECT pg_relation_size('{RUNS}')"))
     assert layout(conn).merges > 0
-    assert sizes[-1] < 1.2 * sizes[19] and sizes[-1] < 24 * 100_000
+    # Seals end at random points, so the largest merge, of a third of all entries, may come late.
+    assert sizes[-1] < 1.4 * sizes[19] and sizes[-1] < 24 * 100_000
     assert claim_range(conn, 290_000, 399_999) == 10_000
 
 

@@ -134,3 +134,15 @@ def test_toasted_keys_count_towards_a_seal(conn):
     assert claim_range(conn, 1, 2000, key) == 2000
     assert layout(conn).sealed_entries > 500
     assert claim_range(conn, 1, 2001, key) == 1
+
+
+def test_so_do_those_that_are_inserted_into_the_log(conn):
+    """As logical replication and a restore do."""
+    create(conn, "key_type => 'text'")
+    conn.execute("SET advisory_ingest.seal_after = '1MB'")
+    key = "(SELECT string_agg(md5(i || '-' || j), '') FROM generate_series(1, 130) j)"
+    conn.execute(
+        f"INSERT INTO {LOG} SELECT now(), false, NULL, ARRAY[{key}] FROM generate_series(1, 2000) i"
+    )
+    assert layout(conn).sealed_entries > 500
+    assert claim_range(conn, 1, 2001, key) == 1

@@ -257,20 +257,56 @@ def test_a_stream_goes_on_as_its_target_is_distributed_altered_and_moved(nodes, 
     assert ids(conn) == [1, 2, 3, 4]
 
 
-def test_a_stream_goes_on_when_citus_takes_over_a_local_target(conn):
-    """As it does by itself for a table that refers to a reference table."""
+REFERENCE = """CREATE TABLE tenants AS SELECT generate_series(0, 5) AS id;
+               ALTER TABLE tenants ADD PRIMARY KEY (id); SELECT create_reference_table('tenants')"""
+REFER = "ALTER TABLE t ADD FOREIGN KEY (tenant) REFERENCES tenants"
+
+
+@pytest.mark.parametrize(
+    "takeover",
+    [
+        REFER,
+        "SELECT citus_add_local_table_to_metadata('t')",
+        "SELECT create_distributed_table_concurrently('t', 'tenant')",
+        "SELECT citus_add_local_table_to_metadata('t_in')",
+        "SELECT citus_add_local_table_to_metadata('advisory_ingest.stream_s_log')",
+    ],
+)
+def test_no_table_of_a_stream_becomes_a_shard(conn, takeover):
+    """The stream would go on writing to the shard, which loses its sequences and can be replaced."""
+    conn.execute(f"ALTER TABLE t ADD serial serial; {REFERENCE}")
     create_stream(conn)
-    assert send(conn, 1, 2) == [True, True]
-    conn.execute(
-        """CREATE TABLE tenants AS SELECT generate_series(0, 5) AS id;
-           ALTER TABLE tenants ADD PRIMARY KEY (id); SELECT create_reference_table('tenants')"""
-    )
-    conn.execute("ALTER TABLE t ADD FOREIGN KEY (tenant) REFERENCES tenants")
-    conn.execute("ALTER TABLE t RENAME id TO key")
-    assert send(conn, {"key": 2}, {"key": 3}) == [False, True]
+    conn.execute("SELECT advisory_ingest.create_inlet('t_in', 's')")
+    with pytest.raises(errors.DependentObjectsStillExist, match='stream "s"'):
+        conn.execute(takeover)
+    conn.execute("INSERT INTO t_in (id) VALUES (1), (1)")
+    conn.execute("ALTER TABLE t RENAME TO t_202701")
+    conn.execute("DO $$ BEGIN ALTER TABLE t_202701 RENAME TO t; END $$")
+    assert conn.rows("SELECT id, n, serial FROM t") == [(1, 1, 1)]
+
+
+def test_a_stream_into_a_table_that_refers_to_a_reference_table(conn):
+    conn.execute(f"ALTER TABLE t ADD serial serial; {REFERENCE}")
+    conn.execute(REFER)
+    create_stream(conn)
+    assert send(conn, 1, 2, 1) == [True, True, False]
     with pytest.raises(errors.ForeignKeyViolation):
-        send(conn, {"key": 6, "tenant": 6})
-    assert conn.column("SELECT key FROM t ORDER BY key") == [1, 2, 3]
+        send(conn, 6)
+    # Citus would make it a plain table again.
+    with pytest.raises(errors.DependentObjectsStillExist, match='stream "s"'):
+        conn.execute("DROP TABLE tenants CASCADE")
+    assert send(conn, 1) == [False]
+    assert conn.rows("SELECT id, serial FROM t ORDER BY id") == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
+def test_keys_are_not_learned_with_a_workers_old_snapshot(db, conn, level):
+    distribute(conn)
+    conn.execute(f"BEGIN ISOLATION LEVEL {level}; TABLE t")
+    fill(db.connect(), 10)
+    with pytest.raises(errors.FeatureNotSupported, match="isolation level"):
+        create_stream(conn)
+    conn.execute("ROLLBACK")
 
 
 @pytest.mark.parametrize(

@@ -180,6 +180,57 @@ def test_a_dump_keeps_the_stream(db, conn):
     assert ids(copy.connect()) == list(range(1, 102))
 
 
+def test_nothing_is_stored_or_learned_during_a_restore(conn):
+    """Rows would go into the hypertable's own heap, which no query reads afterwards."""
+    create_stream(conn)
+    compress(conn)
+    assert send(conn, event(101), event(102)) == [True, True]
+    conn.execute("SET timescaledb.restoring = on")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="TimescaleDB"):
+        send(conn, event(103), event(104))
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="TimescaleDB"):
+        conn.execute("SELECT advisory_ingest.create_stream('other', 't', '{id}')")
+    conn.execute("RESET timescaledb.restoring")
+    assert send(conn, event(103), event(104)) == [True, True]
+    assert ids(conn) == list(range(1, 105))
+
+
+def test_rows_that_are_compressed_at_once_are_stored(conn):
+    conn.execute("ALTER TABLE t ADD body text; SET timescaledb.enable_direct_compress_insert = on")
+    create_stream(conn)
+    events = [event(key, 20, body=str(key) * 1000) for key in range(1, 301)]
+    assert [sum(send(conn, *events)) for _ in range(2)] == [200, 0]
+    assert conn.value("SELECT count(*) FROM t WHERE body = repeat(id::text, 1000)") == 200
+
+
+def test_a_compressed_chunk_is_not_taken_for_an_empty_table(conn):
+    conn.execute("CREATE UNIQUE INDEX ON t (id, at)")
+    compress(conn)
+    chunk = conn.value("SELECT min(c::text) FROM show_chunks('t') c")
+    conn.execute("SELECT advisory_ingest.create_stream('s', %s, '{id}')", [chunk])
+    assert send(conn, event(1, 1)) == [False]
+    with pytest.raises(errors.FeatureNotSupported, match="hypertable"):
+        conn.execute(f"SELECT * FROM get_or_create(NULL::{chunk}, %s)", [json.dumps(event(1, 1))])
+
+
+def test_a_plain_child_that_has_left_its_first_parent_is_a_target(conn):
+    conn.execute(
+        """CREATE TABLE a (id bigint); CREATE TABLE b (at timestamptz);
+           CREATE TABLE child () INHERITS (a, b); ALTER TABLE child NO INHERIT a;
+           SELECT advisory_ingest.create_stream('s', 'child', '{id}')"""
+    )
+    assert send(conn, event(1), event(1)) == [True, False]
+
+
+def test_an_unlogged_chunk_is_refused(conn):
+    create_stream(conn)
+    assert send(conn, event(101, 20)) == [True]
+    chunk = conn.value("SELECT tableoid::regclass::text FROM t WHERE id = 101")
+    conn.execute(f"ALTER TABLE {chunk} SET UNLOGGED")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="unlogged"):
+        send(conn, event(102, 20))
+
+
 def test_duplicates_are_found_in_compressed_chunks(conn):
     conn.execute(
         "CREATE INDEX t_id ON t (id); INSERT INTO t VALUES (1, '2020-01-04Z'), (2, '2020-01-01Z')"

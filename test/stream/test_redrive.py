@@ -253,6 +253,26 @@ def test_a_row_that_its_senders_policy_refuses_stays_out(db, conn):
     assert redrive(conn) == (1, 0, 4)
 
 
+@pytest.mark.parametrize("table", ["t", "first"])
+def test_nor_one_that_a_trigger_would_give_to_another_tenant(db, conn, table):
+    """Policies see the row as the trigger has left it, also if that is a partition's own."""
+    ann = tenant(db, conn, OWN_ROWS)
+    conn.execute(
+        f"""CREATE TABLE accounts (n int, tenant text); GRANT SELECT ON accounts TO ann;
+        CREATE FUNCTION set_tenant() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+            NEW.tenant := (SELECT tenant FROM public.accounts WHERE n = NEW.n);
+            IF NEW.tenant IS NULL THEN RAISE foreign_key_violation; END IF;
+            RETURN NEW;
+        END$$;
+        CREATE TRIGGER set_tenant BEFORE INSERT ON {table}
+            FOR EACH ROW EXECUTE FUNCTION set_tenant()"""
+    )
+    row = {"k": 1, "day": 1, "tenant": "a", "n": 7}
+    assert ann.value("SELECT ingest_rows(%s, 's')", [json.dumps(row)]) == [None]
+    conn.execute("INSERT INTO accounts VALUES (7, 'b')")
+    assert redrive(conn) == (0, 0, 1) and conn.column("SELECT tenant FROM t") == []
+
+
 def test_nor_does_a_column_get_set_that_its_sender_may_not_set(db, conn):
     ann = tenant(db, conn, "REVOKE INSERT ON t FROM ann; GRANT INSERT (k, day) ON t TO ann")
     rows = [{"k": 1, "day": 2}, {"k": 2, "day": 1, "n": 1, "typo": 1}]
