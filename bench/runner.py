@@ -69,10 +69,22 @@ class Runner:
         self.remaining_uses[scenario.inputs] -= 1
         template = self.template_for(scenario.inputs)
         last_use = not self.remaining_uses[scenario.inputs]
-        if scenario.keep:
-            self.start_from(template, consume=last_use or scenario.in_place)
-            psql(self.db, scenario.prepare)
+        try:
+            if scenario.keep:
+                self.start_from(template, consume=last_use or scenario.in_place)
+                psql(self.db, scenario.prepare)
+            return self.take_turns(scenario, template, rounds)
+        finally:
+            if scenario.in_place:
+                self.admin.execute(f"ALTER DATABASE bench RENAME TO {template}")
+            else:
+                self.admin.execute("DROP DATABASE IF EXISTS bench (FORCE)")
+            if last_use:
+                self.admin.execute(f"DROP DATABASE IF EXISTS {template}")
 
+    def take_turns(
+        self, scenario: Scenario, template: str, rounds: int
+    ) -> dict[str, list[Figures]]:
         results: dict[str, list[Figures]] = {side.label: [] for side in scenario.sides}
         committed: Counter[str] = Counter()
         for round_number in range(rounds):
@@ -89,13 +101,6 @@ class Runner:
                 name, value = next(iter(figures.items()))
                 headline = "" if isinstance(value, list) else f"{number(value)} {name}"
                 progress(f"  round {round_number + 1}/{rounds}  {side.label}: {headline}")
-
-        if scenario.in_place:
-            self.admin.execute(f"ALTER DATABASE bench RENAME TO {template}")
-        else:
-            self.admin.execute("DROP DATABASE bench (FORCE)")
-        if last_use:
-            self.admin.execute(f"DROP DATABASE IF EXISTS {template}")
         return results
 
     def configure(self, settings: Mapping[str, str]) -> None:

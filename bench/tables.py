@@ -59,8 +59,8 @@ def summary(outcomes: Sequence[Outcome]) -> str:
         rows.append([scenario.title, first, *compared, "; ".join(remarks)])
     lines = [["Work", "Figure", "Ours", "Peer", "Ratio", "Also"]]
     lines += [["---", "---", "--:", "--:", "--:", "---"], *rows]
-    width = 6 if any(row[-1] for row in rows) else 5
-    return "\n".join(f"| {' | '.join(line[:width])} |" for line in lines)
+    filled = [column for column in zip(*lines) if any(column[2:])]
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*filled))
 
 
 def verdicts(outcomes: Sequence[Outcome]) -> str:

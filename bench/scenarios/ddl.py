@@ -1,11 +1,15 @@
 """What the extension costs the DDL of tables that it has nothing to do with."""
 
+import contextlib
 import functools
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator
 
-from pgcluster import Database
+from pgcluster import Connection, Database
+from pgcluster.cluster import server_account
 
 from ..model import Figures, Measurement, Scenario, Side, Size, at_most
 
@@ -40,28 +44,49 @@ COMMANDS = {
 }
 
 
-RATIO = "time against none"
+RATIO = "ratio of times"
+WITH_COMMIT = "with the commit"
+
+
+def run_once(connection: Connection, commands: str) -> tuple[float, float]:
+    """The seconds until the last command's end, and until the commit's."""
+    with connection.transaction():
+        start = time.perf_counter()
+        for command in commands.split(";"):
+            connection.execute(command, prepare=False)
+        before_commit = time.perf_counter() - start
+    return before_commit, time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def tablespace_in_memory(db: Database) -> Iterator[None]:
+    """On disk, the time to make a file differs between directories by more than we measure."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+        if account := server_account():
+            os.chown(directory, account["user"], account["group"])
+        db.execute(f"CREATE TABLESPACE memory LOCATION '{directory}'")
+        yield
+        db.execute("DROP TABLESPACE memory")
 
 
 def beside_a_bare_database(commands: str, repeats: int, db: Database) -> Figures:
-    """The two take turns, since the difference is less than the machine's drift. The commit, which
-    would hide it, is not timed."""
+    """The two take turns, since the difference is less than the machine's drift."""
     bare = db.cluster.create_database("bare", extension=False)
-    seconds: tuple[list[float], list[float]] = ([], [])
-    with db.connect() as ours, bare.connect() as peer:
+    with tablespace_in_memory(db), db.connect() as ours, bare.connect() as peer:
         for connection in (ours, peer):
             connection.execute(TABLES)
             connection.execute("VACUUM ANALYZE")
-        for _ in range(repeats):
-            for connection, times in zip((ours, peer), seconds):
-                with connection.transaction():
-                    start = time.perf_counter()
-                    for command in commands.split(";"):
-                        connection.execute(command, prepare=False)
-                    times.append(time.perf_counter() - start)
+            connection.execute("SET default_tablespace = memory; SET temp_tablespaces = memory")
+        turns = [run_once(ours, commands) + run_once(peer, commands) for _ in range(repeats)]
     db.cluster.database().execute("DROP DATABASE bare (FORCE)")
-    with_streams, without = statistics.median(seconds[0]), statistics.median(seconds[1])
-    return {RATIO: with_streams / without, "µs": with_streams * 1e6, "µs with none": without * 1e6}
+    medians: list[float] = [statistics.median(times) for times in zip(*turns)]
+    with_streams, committed, without, committed_without = medians
+    return {
+        RATIO: with_streams / without,
+        WITH_COMMIT: committed / committed_without,
+        "µs": with_streams * 1e6,
+        "µs with none": without * 1e6,
+    }
 
 
 def scenarios(size: Size) -> Iterator[Scenario]:
@@ -77,6 +102,6 @@ def scenarios(size: Size) -> Iterator[Scenario]:
             title=title,
             inputs=streams,
             ours=Side("with 1,000 streams", work),
-            targets=[at_most(RATIO, 1.1)],
+            targets=[at_most(RATIO, 1.1), at_most(WITH_COMMIT, 1.1)],
             suite="sweep",
         )

@@ -73,10 +73,8 @@ def new_batches(work: Work, rounds: int, first: str = "nextval('unused')") -> st
 
 
 def added_rows(table: str, expected: str = ":rows") -> str:
-    """Reads only the table's end, with room to spare: a page takes about 80 rows."""
-    first_page = f"greatest(0, pg_relation_size('{table}') / 8192 - :rows / 20 - 1000)"
-    return f"""SELECT count(*) = {expected} FROM {table} WHERE ingested_at > (TABLE start)
-               AND ctid >= (SELECT format('(%s,0)', {first_page})::tid)"""
+    """Reads the whole table, because after a vacuum new rows also fill gaps far from its end."""
+    return f"SELECT count(*) = {expected} FROM {table} WHERE ingested_at > (TABLE start)"
 
 
 def on_top(count: int, work: Work, rounds: int, old: bool = False, **fields: Any) -> Load:
