@@ -2,6 +2,7 @@
 
 #include "server/catalog.h"
 #include "server/rights.h"
+#include "server/row_security.h"
 #include "server/scopes.h"
 
 namespace advisory_ingest {
@@ -237,7 +238,7 @@ std::span<bool> Target::insert(const Rows &rows, PendingKeys &keys, Progress *pr
     // Under row security, ON CONFLICT refuses every row that its writer could not read back. So
     // there it is only the second resort.
     const bool may_skip = has_arbiter_now() && may_select(table_, arbiter_);
-    if (!may_skip || check_enable_rls(table_, InvalidOid, true) != RLS_ENABLED)
+    if (!may_skip || !policies_apply(table_))
         attempt(may_skip);
     else if (ErrorData *conflict = attempt_unless(ERRCODE_UNIQUE_VIOLATION, false)) {
         const Progress at_conflict = progress != nullptr ? *progress : Progress{};
