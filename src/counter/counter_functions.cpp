@@ -1,13 +1,7 @@
-// The SQL functions of counters. A call that changes one is claimed in the ledger, and then applied
-// to the shards.
-//
-// The ledger's key is (product, request id). A bounded counter adds a third column that tells a
-// restock from a take.
+// The SQL functions of counters.
+#include "counter/counter_requests.h"
 #include "counter/counter_upkeep.h"
-#include "counter/deposit.h"
-#include "counter/dropped_products.h"
-#include "counter/take_state.h"
-#include "counter/takes.h"
+#include "counter/shard_table.h"
 
 namespace advisory_ingest {
 
@@ -35,118 +29,13 @@ Datum as_text(TakeAnswer answer) {
     return CStringGetTextDatum(words[static_cast<size_t>(answer)]);
 }
 
-Ledger open_ledger(const Counter &counter) {
-    const LedgerStorage &storage = counter.storage();
-    storage.require_claim_right(counter.subject);
-    return {storage, counter.subject, counter.retention};
+Argument request_argument(FunctionCallInfo fcinfo) {
+    return Argument::single(fcinfo, 1, "request_id");
 }
 
-std::span<Line> read_lines(const Counter &counter, const Argument &products,
-                           const std::optional<Argument> &amounts, RequestKind kind) {
-    if (amounts)
-        products.require_same_size(*amounts);
-    const std::span<const Datum> values = counter.read_products(products);
-    const std::span<Line> lines = allocate<Line>(values.size());
-    for (size_t i = 0; i < lines.size(); i++) {
-        CHECK_FOR_INTERRUPTS();
-        if (amounts && amounts->nulls[i])
-            amounts->position(i).raise_null();
-        const int64 amount = amounts ? DatumGetInt64(amounts->values[i]) : 1;
-        if (kind == RequestKind::take && amount <= 0)
-            ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                    errmsg("%s must be positive, not " INT64_FORMAT,
-                           amounts->position(i).describe(), amount));
-        if (counter.bounded && amount < 0)
-            ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                    errmsg("%s must not be negative for bounded counter \"%s\"",
-                           amounts->position(i).describe(), counter.subject.name),
-                    errhint("Use sharded_take() to take units away."));
-        lines[i] = {values[i], amount};
-    }
-    return lines;
-}
-
-// A single request id goes with every line.
-Keys keys_of(const Counter &counter, std::span<const Line> lines, const Argument &request_ids,
-             RequestKind kind) {
-    const std::span<const Datum> ids = counter.request_reader->read_all(request_ids).values;
-    const Keys keys = Keys::make(lines.size(), counter.bounded ? 3 : 2);
-    for (size_t i = 0; i < lines.size(); i++) {
-        keys[i][0] = lines[i].product;
-        keys[i][1] = ids[request_ids.is_batch ? i : 0];
-        if (counter.bounded)
-            keys[i][2] = CharGetDatum(static_cast<char>(kind));
-    }
-    return keys;
-}
-
-// A day is 24 hours, whatever the session's time zone.
-TimestampTz deadline_after(const Interval &hold) {
-    const TimestampTz now = GetCurrentTimestamp();
-    const TimestampTz deadline = DatumGetTimestamp(DirectFunctionCall2(
-        timestamp_pl_interval, TimestampGetDatum(now), IntervalPGetDatum(&hold)));
-    if (deadline <= now || TIMESTAMP_NOT_FINITE(deadline))
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-                errmsg("argument \"hold\" must be positive and finite, not \"%s\"",
-                       value_as_text(IntervalPGetDatum(&hold), INTERVALOID)),
-                errhint("Pass null to take the units for good."));
-    return std::max(deadline, earliest_deadline);
-}
-
-// For a function whose second argument is the request id. Returns what use(Cart) does.
-template <typename Use>
-auto with_cart(FunctionCallInfo fcinfo, const Counter &counter, const Argument &products,
-               const std::optional<Argument> &amounts, Use use) {
-    const Argument request_id = Argument::single(fcinfo, 1, "request_id");
-    Ledger ledger = open_ledger(counter);
-    if (!counter.bounded)
-        ereport(
-            ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-            errmsg("counter \"%s\" is not bounded", counter.subject.name),
-            errhint(
-                "Takes, holds and releases need a counter that was created with bounded => true."));
-    const std::span<const Line> lines =
-        merge_lines(counter, read_lines(counter, products, amounts, RequestKind::take));
-    const auto result =
-        use(Cart{counter, ledger, lines, keys_of(counter, lines, request_id, RequestKind::take)});
-    ledger.close();
-    return result;
-}
-
-// Without amounts, each is 1. One answer for each product.
-std::span<bool> increment(const Counter &counter, const Argument &products,
-                          const Argument &request_ids, const std::optional<Argument> &amounts) {
-    Ledger ledger = open_ledger(counter);
-    products.require_same_size(request_ids);
-    const std::span<Line> lines = read_lines(counter, products, amounts, RequestKind::increment);
-    const std::span<const KeyStatus> statuses =
-        ledger.claim(keys_of(counter, lines, request_ids, RequestKind::increment));
-
-    const std::span<bool> answers = allocate<bool>(lines.size());
-    size_t accepted = 0;
-    for (size_t i = 0; i < lines.size(); i++) {
-        answers[i] = is_accepted(statuses, i);
-        if (answers[i])
-            lines[accepted++] = lines[i];
-    }
-    if (accepted > 0)
-        with_shards(counter, [&](ShardTable &table) {
-            hold_off_drops(counter);
-            deposit(table, merge_lines(counter, lines.first(accepted)));
-        });
-    ledger.count_outcomes(accepted, lines.size() - accepted);
-    ledger.close();
-    return answers;
-}
-
-Datum take(FunctionCallInfo fcinfo, const Counter &counter, const Argument &products,
-           const std::optional<Argument> &amounts) {
-    // A query that began before the update from 0.1.0 does not pass it.
-    const Interval *hold = PG_NARGS() <= 4 || PG_ARGISNULL(4) ? nullptr : PG_GETARG_INTERVAL_P(4);
-    return as_text(with_cart(fcinfo, counter, products, amounts, [&](const Cart &cart) {
-        return take_cart(cart,
-                         hold != nullptr ? std::optional(deadline_after(*hold)) : std::nullopt);
-    }));
+// A query that began before the update from 0.1.0 does not pass it.
+const Interval *hold_argument(FunctionCallInfo fcinfo) {
+    return PG_NARGS() <= 4 || PG_ARGISNULL(4) ? nullptr : PG_GETARG_INTERVAL_P(4);
 }
 
 } // namespace
@@ -180,26 +69,30 @@ SQL_FUNCTION(sharded_value) {
 
 SQL_FUNCTION(sharded_take) {
     const Counter &counter = counter_argument(fcinfo, 3);
-    return take(fcinfo, counter, Argument::single(fcinfo, 0, "product"),
-                Argument::single(fcinfo, 2, "amount"));
+    const Argument amounts = Argument::single(fcinfo, 2, "amount");
+    const Argument products = Argument::single(fcinfo, 0, "product");
+    return as_text(
+        take(counter, products, request_argument(fcinfo), amounts, hold_argument(fcinfo)));
 }
 
 SQL_FUNCTION(sharded_take_all) {
     const Counter &counter = counter_argument(fcinfo, 3);
-    return take(fcinfo, counter, Argument::batch(fcinfo, 0, "products"),
-                amounts_argument(fcinfo, 2));
+    const std::optional<Argument> amounts = amounts_argument(fcinfo, 2);
+    const Argument products = Argument::batch(fcinfo, 0, "products");
+    return as_text(
+        take(counter, products, request_argument(fcinfo), amounts, hold_argument(fcinfo)));
 }
 
 SQL_FUNCTION(sharded_confirm) {
     const Counter &counter = counter_argument(fcinfo, 2);
-    return as_text(with_cart(fcinfo, counter, Argument::single(fcinfo, 0, "product"), std::nullopt,
-                             confirm_cart));
+    const Argument products = Argument::single(fcinfo, 0, "product");
+    return as_text(confirm(counter, products, request_argument(fcinfo)));
 }
 
 SQL_FUNCTION(sharded_confirm_all) {
     const Counter &counter = counter_argument(fcinfo, 2);
-    return as_text(with_cart(fcinfo, counter, Argument::batch(fcinfo, 0, "products"), std::nullopt,
-                             confirm_cart));
+    const Argument products = Argument::batch(fcinfo, 0, "products");
+    return as_text(confirm(counter, products, request_argument(fcinfo)));
 }
 
 SQL_FUNCTION(sharded_release) {
@@ -209,8 +102,8 @@ SQL_FUNCTION(sharded_release) {
     if (keep < 0)
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("argument \"keep\" must be zero or more, not " INT64_FORMAT, keep));
-    PG_RETURN_INT64(with_cart(fcinfo, counter, Argument::single(fcinfo, 0, "product"), std::nullopt,
-                              [&](const Cart &cart) { return release_line(cart, keep); }));
+    const Argument product = Argument::single(fcinfo, 0, "product");
+    PG_RETURN_INT64(release(counter, product, request_argument(fcinfo), keep));
 }
 
 SQL_FUNCTION(counter_open_holds) {
